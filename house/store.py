@@ -1,0 +1,122 @@
+"""Filling a folder so that a kill loses seconds, and what can be seen of it is always whole."""
+
+import shutil
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from disk import locked, replacing, require_space, write_text
+from messages import Progress, say
+
+WHOLE = ""  # the part that is the folder itself
+SAVE_SECONDS = 2.0
+Files = dict[tuple[str, str], bytes]  # (part, path within the part) -> content
+Job = Callable[[int], Files]
+
+
+def encoded(image: np.ndarray, suffix: str = ".png") -> bytes:
+    options = [cv2.IMWRITE_JPEG_QUALITY, 95] if suffix == ".jpg" else []
+    return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+
+
+def image_bytes(size: int) -> int:
+    """About the most disk that one picture takes."""
+    return 2 * size * size + 4096
+
+
+@contextmanager
+def one_thread_each() -> Iterator[int]:
+    """Turn torch's threads into as many workers of one thread each, and give their number.
+
+    Jobs side by side do not wait for each other on a busy machine, as the threads of one operation do, and
+    their pixels do not depend on the number of cores.
+    """
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield min(threads, 8)  # more would only queue for the interpreter
+    finally:
+        torch.set_num_threads(threads)
+
+
+def in_order(work: Callable[[int], None], jobs: range, workers: int) -> Iterator[int]:
+    """Run the jobs side by side, and yield each once it and all before it are done."""
+    with ThreadPoolExecutor(workers) as pool:
+        running: deque[tuple[int, Future[None]]] = deque()
+        for job in jobs:
+            running.append((job, pool.submit(work, job)))
+            while running and (len(running) > workers or job == jobs[-1]):
+                oldest, future = running.popleft()
+                future.result()
+                yield oldest
+
+
+def jobs_done(draft: Path) -> int:
+    marker = draft / ".done"
+    return int(marker.read_text()) if marker.exists() else 0
+
+
+def publish(draft: Path, target: Path) -> None:
+    (draft / ".done").unlink()
+    if target.suffix == ".csv":  # written in pieces, one a job
+        with replacing(target) as file:
+            file.writelines(piece.read_bytes() for piece in sorted(draft.iterdir()))
+        shutil.rmtree(draft)
+    else:
+        target.parent.mkdir(exist_ok=True)
+        draft.rename(target)
+
+
+def fill(
+    folder: Path, parts: dict[str, int], sizes: Sequence[int], prepare: Callable[[list[str]], Job]
+) -> Path:
+    """Render those of `parts` that `folder` lacks.
+
+    `parts` maps each one's path within the folder to the bytes that a frame of it takes, with WHOLE first.
+    `sizes` counts the frames of each job. `prepare` is given the missing parts, and returns the function
+    that makes a job's files for all of them.
+    """
+    if all((folder / part).exists() for part in parts):
+        return folder
+    with locked(folder.with_name(f".{folder.name}.lock")):
+        missing = [part for part in parts if not (folder / part).exists()]
+        if not missing:  # another process made them meanwhile
+            return folder
+        drafts = {
+            part: folder.with_name(f".{folder.name}.{part.replace('/', '.')}.draft") for part in missing
+        }
+        done = {part: jobs_done(draft) for part, draft in drafts.items()}
+        first, total = min(done.values()), sum(sizes)
+        needed = sum(parts[part] * sum(sizes[done[part] :]) for part in missing)
+        require_space(folder.parent, needed, f"rendering {folder.name}")
+        extras = ", ".join(part for part in missing if part != WHOLE)
+        say(f"rendering {folder.name}{extras and f' ({extras})'}: {total - sum(sizes[:first]):,} frames")
+        progress, saved = Progress(folder.name, total, sum(sizes[:first])), time.monotonic()
+
+        with one_thread_each() as workers:
+            make = prepare(missing)
+
+            def work(job: int) -> None:
+                for (part, name), content in make(job).items():
+                    path = drafts[part] / name
+                    if job >= done[part]:
+                        path.parent.mkdir(parents=True, exist_ok=True)
+                        path.write_bytes(content)
+
+            for job in in_order(work, range(first, len(sizes)), workers):
+                progress.advance(sizes[job])
+                if time.monotonic() - saved >= SAVE_SECONDS or job == len(sizes) - 1:
+                    for part, draft in drafts.items():
+                        write_text(draft / ".done", str(max(job + 1, done[part])))
+                    saved = time.monotonic()
+        for part, draft in drafts.items():
+            publish(draft, folder / part)
+    return folder
