@@ -15,7 +15,7 @@ from messages import UserError
 
 __all__ = ["CATEGORIES", "LIGHTINGS", "VERSION", "clips", "cues", "objects", "people", "poses", "walk"]
 
-VERSION = 1  # raise it whenever a pixel changes, so that no cache holds a mixture
+VERSION = 3  # raise it whenever a pixel changes, so that no cache holds a mixture
 LIMITS = {
     "steps": (1, 1_000_000),  # frames are named by six digits
     "frames": (1, 1_000_000),
@@ -28,11 +28,15 @@ LIMITS = {
 }
 
 
-def cached(name: str, **settings: int) -> Path:
+def check_limits(settings: dict[str, int]) -> None:
     for key, value in settings.items():
         low, high = LIMITS[key]
         if not low <= value <= high:
-            raise UserError(f"the house's {name} needs {key} from {low:,} to {high:,}, not {value:,}")
+            raise UserError(f"the house's {key} must be from {low:,} to {high:,}, not {value:,}")
+
+
+def cached(name: str, **settings: int) -> Path:
+    check_limits(settings)
     words = [name, *(f"{key}{value}" for key, value in settings.items()), f"v{VERSION}"]
     return cache_root() / "house" / "-".join(words)
 

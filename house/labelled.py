@@ -91,11 +91,26 @@ def swatch(pattern: str, rng: Generator, size: int, tiles: float, tilt: float) -
     return cv2.resize(large, (size, size), interpolation=cv2.INTER_AREA)[..., None]
 
 
-def backdrop(rng: Generator, size: int) -> np.ndarray:
-    """(size, size, 3) from 0 to 1: a pale, faintly mottled wall that fades into a floor."""
-    wall, floor = (np.array(hsv(*rng.uniform((0, 0, 0.8), (1, 0.2, 0.96)))) for _ in range(2))
+def pale(rng: Generator) -> np.ndarray:
+    return np.array(hsv(*rng.uniform((0, 0, 0.8), (1, 0.2, 0.96))))
+
+
+def contrasting(solids: Sequence[Solid], rng: Generator) -> np.ndarray:
+    """Any colour, light or dark, that is far from the object's own.
+
+    Against pale backdrops alone, an untrained encoder reads silhouettes so well that little is left to learn.
+    """
+    taken = np.array([solid.material.colour for solid in solids])
+    while True:
+        colour = np.array(hsv(*rng.uniform((0, 0, 0.15), (1, 0.65, 0.97))))
+        if np.linalg.norm(taken - colour, axis=1).min() > 0.4:
+            return colour
+
+
+def backdrop(wall: np.ndarray, rng: Generator, size: int) -> np.ndarray:
+    """(size, size, 3): a faintly mottled wall of that colour, fading into a floor of nearly the same."""
     lower = np.clip((np.linspace(0, 1, size) - rng.uniform(0.45, 0.75)) * 5, 0, 1)[:, None, None]
-    return (wall + (floor * 0.92 - wall) * lower) * (1.04 - 0.1 * swatch("clouds", rng, size, 0.5, 180))
+    return (wall + rng.uniform(-0.08, 0.04, 3) * lower) * (1.04 - 0.1 * swatch("clouds", rng, size, 0.5, 180))
 
 
 def over(shot: np.ndarray, behind: np.ndarray, paint: np.ndarray | float = 1.0) -> np.ndarray:
@@ -112,10 +127,9 @@ def write_objects(folder: Path, size: int, instances: int, views: int, seed: int
         category: str, number: int, held_out: bool, solids: list[Solid], rng: Generator
     ) -> dict[str, bytes]:
         split = "val" if held_out else "train"
-        return {
-            f"{split}/{view_name(category, number, view)}": encoded(over(shot, backdrop(rng, size)))
-            for view, shot in enumerate(portraits(solids, rng, views, size))
-        }
+        shots = portraits(solids, rng, views, size)
+        images = [over(shot, backdrop(contrasting(solids, rng), rng, size)) for shot in shots]
+        return {f"{split}/{view_name(category, number, i)}": encoded(image) for i, image in enumerate(images)}
 
     return write_set(folder, instances, seed, 4, views, size, make)
 
@@ -126,7 +140,7 @@ def painted(shot: np.ndarray, pattern: str, rng: Generator) -> bytes:
     hue, shift = rng.uniform((0, -0.2), (1, 0.2))
     light, dark = np.array(hsv(hue, rng.uniform(0.45, 0.8), 1)), np.array(hsv(hue + shift, 0.7, 0.2))
     share = rng.uniform(0.1, 0.6) if pattern == "plain" else swatch(pattern, rng, size, 1.5, 8)
-    return encoded(over(shot, backdrop(rng, size), light + (dark - light) * share))
+    return encoded(over(shot, backdrop(pale(rng), rng, size), light + (dark - light) * share))
 
 
 def write_cues(folder: Path, size: int, instances: int, views: int, seed: int) -> Path:
@@ -182,9 +196,13 @@ def video(frames: np.ndarray) -> bytes:
     return content
 
 
-def write_clips(folder: Path, size: int, instances: int, frames: int, seed: int) -> Path:
+def check_clip_size(size: int) -> None:
     if size % 2:
         raise UserError(f"clips need an even size, not {size}: OpenCV would crop them")
+
+
+def write_clips(folder: Path, size: int, instances: int, frames: int, seed: int) -> Path:
+    check_clip_size(size)
 
     def make(
         category: str, number: int, held_out: bool, solids: list[Solid], rng: Generator
@@ -203,7 +221,7 @@ def write_clips(folder: Path, size: int, instances: int, frames: int, seed: int)
         )
         stem, group = f"{category}_{number:02d}_pivothead", TOYBOX_GROUPS.get(category, "households")
         return {
-            f"{group}/{stem}/{stem}_{name}.avi": video(over(clip, backdrop(rng, size)))
+            f"{group}/{stem}/{stem}_{name}.avi": video(over(clip, backdrop(pale(rng), rng, size)))
             for name, clip in zip(TRANSFORMATIONS, np.split(shots, count), strict=True)
         }
 

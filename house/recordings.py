@@ -16,7 +16,7 @@ FRAMES_A_JOB = 16
 BETWEEN, EDGES = "between", "edges.csv"
 # Each group's ages in weeks, as in Homeview, and its gait at 30 steps a second. The gaits are invented.
 GROUPS = (
-    ((8, 17), Gait(0.35, speed=0.002, turn=0.2, pitch=0, distance=0.9, linger=1200, sway=6, floor_only=True)),
+    ((8, 17), Gait(0.35, speed=0.002, turn=0.2, pitch=0, distance=0.9, linger=400, sway=6, floor_only=True)),
     ((26, 34), Gait(0.5, speed=0.008, turn=0.7, pitch=3, distance=1.8, linger=150, sway=9)),
     ((43, 51), Gait(0.7, speed=0.02, turn=1.4, pitch=9, distance=3.2, linger=50, sway=12)),
     (None, Gait(1.55, speed=0.035, turn=2.2, pitch=17, distance=4.0, linger=25, sway=12)),

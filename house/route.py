@@ -35,7 +35,7 @@ class Gait:
     floor_only: bool = False  # looks only at the large exhibits on the floor
 
 
-AVATAR = Gait(height=1.12, speed=0.13, turn=4.4, pitch=13, distance=1.7, linger=10, sudden=0.07, jump=0.004)
+AVATAR = Gait(height=1.12, speed=0.16, turn=4.4, pitch=13, distance=1.7, linger=10, sudden=0.07, jump=0.004)
 
 
 @dataclass(frozen=True, eq=False)
