@@ -15,7 +15,7 @@ from messages import UserError
 
 __all__ = ["CATEGORIES", "LIGHTINGS", "VERSION", "clips", "cues", "objects", "people", "poses", "walk"]
 
-VERSION = 3  # raise it whenever a pixel changes, so that no cache holds a mixture
+VERSION = 4  # raise it whenever a pixel changes, so that no cache holds a mixture
 LIMITS = {
     "steps": (1, 1_000_000),  # frames are named by six digits
     "frames": (1, 1_000_000),

@@ -156,8 +156,8 @@ def rug(length: float, width: float, weave: Material) -> list[Solid]:
     """Lies free."""
     return [
         block(across(length), across(width), (0, 0.01), Material(weave.ink, gloss=0)),
-        block(across(length - 0.1), across(width - 0.1), (0, 0.012), Material(weave.colour, gloss=0)),
-        block(across(length - 0.24), across(width - 0.24), (0, 0.014), replace(weave, gloss=0)),
+        block(across(length - 0.1), across(width - 0.1), (0, 0.0104), Material(weave.colour, gloss=0)),
+        block(across(length - 0.24), across(width - 0.24), (0, 0.0108), replace(weave, gloss=0)),
     ]
 
 

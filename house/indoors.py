@@ -40,7 +40,7 @@ class Lights:
     """Lights with variance shadow maps, which can be blurred and so give soft shadows in one look-up."""
 
     view: Cameras
-    moments: Tensor  # (2, lights x size, size) the mean of depth, and of its square
+    moments: Tensor  # (3, lights x size, size) the mean of depth and of its square, and the most depth nearby
     datum: float  # taken from every depth, to keep its square exact
 
 
@@ -58,7 +58,8 @@ def lights(world: Scene, view: Cameras, size: int, blur: int, datum: float = 0) 
     depth = unpack(trace(world.geometry, view, size))[0].sub_(datum).clamp_(max=9)
     moments = torch.stack([depth.mean(0), depth.square().mean(0)])
     moments = functional.avg_pool2d(moments, blur, 1, blur // 2, count_include_pad=False)
-    return Lights(view, moments.flatten(1, 2), datum)
+    deepest = functional.max_pool2d(depth.amax(0, keepdim=True), blur + 2, 1, blur // 2 + 1)
+    return Lights(view, torch.cat([moments, deepest]).flatten(1, 2), datum)
 
 
 def crowding(solids: Sequence[Solid]) -> tuple[Tensor, Tensor]:
@@ -121,11 +122,13 @@ def lit(source: Lights, position: Tensor, which: Tensor | None = None) -> tuple[
     local = onto(axes, offset)
     flat = local[:2] / (local[2].clamp(min=1e-3) * view.spread)
     column, row = (flat + 1).mul_(size / 2).sub_(0.5).clamp_(0, size - 1)
-    mean, square = lookup(source.moments, row if which is None else row + which * size, column)
+    mean, square, deepest = lookup(source.moments, row if which is None else row + which * size, column)
     variance = (square - mean * mean).clamp_(min=2e-4)
-    behind = (local[2] - source.datum - mean).clamp_(min=0)
-    # Chebyshev's bound. Its low end is cut off, since there it leaks light.
+    depth = local[2] - source.datum
+    behind = (depth - mean).clamp_(min=0)
+    # Chebyshev's bound leaks light at its low end, and where one shadow's edge crosses another shadow.
     share = (variance / behind.square_().add_(variance)).sub_(0.25).div_(0.75).clamp_(min=0)
+    share.mul_(step(deepest + 0.05 - depth))
     off_map = flat.abs().amax(0).sub_(0.9).mul_(10).clamp_(0, 1)
     return torch.maximum(share, off_map), offset.neg_(), local[2]
 
@@ -169,7 +172,7 @@ def weights(ready: Stage, points: Points, lifted: Tensor) -> tuple[Tensor, Tenso
 def sunlight(sun: Lights, sky: Sky, points: Points, lifted: Tensor) -> Tensor:
     share, way, _ = lit(sun, lifted)
     facing = dot(points.normal, unit(way))
-    return (points.albedo * tensor(sky.sun)[:, None]).mul_(share.mul_(points.hit).mul_(facing * step(facing)))
+    return (points.albedo * tensor(sky.sun)[:, None]).mul_(share.mul_(points.hit).mul_(facing.clamp_(min=0)))
 
 
 def render(ready: Stage, poses: np.ndarray, size: int, names: Sequence[str] = (DEFAULT,)) -> np.ndarray:

@@ -210,7 +210,7 @@ def furnish_south(to: Furnisher, rng: Generator) -> None:
     to.back(f.bookcase(rng, 0.95, 5, f.WHITE), LIVING, "north", 0.65)
     to.sideboard(LIVING, "east", 4.05, 2, f.WALNUT)
     to.hang(LIVING, "east", 4.05, 0.9, z=1.7)
-    to.put(f.houseplant(rng, 1.1), 1.35, 0.5)
+    to.put(f.houseplant(rng, 0.95), 1.45, 0.65)
     to.show(0.75, 0, (2.4, 0.6), (3.3, 0.6), (0.55, 3.5))
     to.show(0.5, 0.47, (0.62, 1.75), (4.35, 0.85))
 
@@ -263,7 +263,7 @@ def furnish_north(to: Furnisher, rng: Generator) -> None:
     to.back(f.bookcase(rng, 1.3, 2, f.WHITE), STUDY, "east", 7.5)
     to.show(0.42, 0.82, (7.92, 7.2), (7.92, 7.8))
     to.hang(STUDY, "east", 7.2, 7.95, z=1.7)
-    to.put(f.houseplant(rng, 1.0), 7.65, 8.5)
+    to.put(f.houseplant(rng, 0.8), 7.65, 8.5)
     to.sideboard(STUDY, "south", 5.65, 3, f.WHITE)
     to.put(f.rug(2.0, 1.5, Material((0.8, 0.72, 0.55), (0.16, 0.27, 0.3), "rings", 1.0)), 6.3, 6.8)
     to.put(f.table(0.6, 0.6, 0.5, f.OAK), 6.2, 6.6)

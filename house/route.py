@@ -18,7 +18,7 @@ from house.solids import bounds
 
 CELL = 0.05  # metres a cell of the map of free floor
 CLEARANCE = 0.24
-TOUR = (0, 1, 2, 5, 4, 3)  # the rooms, each next to the one before
+TOURS = ((0, 1, 2, 5, 4, 3), (0, 3, 4, 1, 2, 5))  # orders of the rooms, which between them use every door
 
 
 @dataclass(frozen=True)
@@ -82,10 +82,11 @@ def visits(seed: int, gait: Gait, rng: Generator) -> Iterator[tuple[int, Exhibit
     exhibits = [e for e in build(seed).exhibits if not gait.floor_only or e.size >= 0.7]
     room_of_exhibit = room_at(*np.array([e.centre[:2] for e in exhibits]).T)
     decks: list[list[int]] = [[] for _ in ROOMS]
-    start = int(rng.integers(len(TOUR)))
+    room = rng.integers(len(ROOMS))
     while True:
-        way = rng.choice((-1, 1))
-        for room in (TOUR[(start + way * i) % len(TOUR)] for i in range(len(TOUR))):
+        tour = rng.choice(TOURS)[:: rng.choice((-1, 1))]
+        lap = np.roll(tour, -1 - list(tour).index(room))
+        for room in lap:
             here = np.flatnonzero(room_of_exhibit == room)
             for _ in range(min(len(here), int(rng.integers(3, 6)))):
                 decks[room] = decks[room] or list(rng.permutation(here))

@@ -5,7 +5,7 @@ import numpy as np
 
 from house.plan import DEPTH, ROOMS, WIDTH, build
 from house.skies import SKIES
-from house.solids import bounds
+from house.solids import Solid, bounds, reach, turn
 
 PIXELS_A_METRE = 80
 MARGIN = 0.3
@@ -28,8 +28,16 @@ def contact_sheet(poses: np.ndarray, seed: int, size: int = 160) -> np.ndarray:
     return mosaic(np.concatenate([along, relit]), len(SKIES))
 
 
+def footprints(solids: list[Solid]) -> np.ndarray:
+    """(solids, 72, 2): the outlines from above, as the points where neighbouring tangents meet."""
+    normals = np.array([turn(2, angle)[:, 0] for angle in range(0, 360, 5)])
+    distances = reach(solids, normals)
+    lines = np.stack([normals[:, :2], np.roll(normals[:, :2], 1, 0)], 1)
+    return np.linalg.solve(lines, np.stack([distances, np.roll(distances, 1, 1)], -1)[..., None])[..., 0]
+
+
 def floor_plan(poses: np.ndarray, seed: int) -> np.ndarray:
-    """The house from above, cut at 1.4 m, with north up. Exhibits are ringed and the walk's start is a dot."""
+    """The house from above, cut at 1.4 m. Exhibits are ringed and the walk's start is a dot."""
 
     def at(points: np.ndarray) -> np.ndarray:
         flipped = points[..., :2] * (1, -1) + (MARGIN, DEPTH + MARGIN)
@@ -38,14 +46,13 @@ def floor_plan(poses: np.ndarray, seed: int) -> np.ndarray:
     house = build(seed)
     width, height = at(np.array([WIDTH + MARGIN, -MARGIN]))
     image = np.full((height, width, 3), 255, np.uint8)
-    lows, highs = bounds(house.solids)
+    (lows, highs), outlines = bounds(house.solids), footprints(house.solids)
     for index in np.argsort(highs[:, 2], kind="stable"):
         solid = house.solids[index]
         indoors = 0 <= solid.centre[0] <= WIDTH and 0 <= solid.centre[1] <= DEPTH
         if indoors and lows[index, 2] < 1.4 and highs[index, 2] > 0.001:  # the floor stays white
             colour = [70] * 3 if solid.wall else [110 + 135 * part for part in solid.material.colour]
-            corners = np.mgrid[-1:2:2, -1:2:2, -1:2:2].reshape(3, -1).T * solid.half
-            cv2.fillConvexPoly(image, cv2.convexHull(at(corners @ solid.axes.T + solid.centre)), colour)
+            cv2.fillConvexPoly(image, at(outlines[index]), colour)
     for exhibit in house.exhibits:
         radius = round(exhibit.size * PIXELS_A_METRE / 2)
         cv2.circle(image, at(exhibit.centre).tolist(), radius, (30, 90, 170), 1, cv2.LINE_AA)
