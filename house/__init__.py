@@ -68,10 +68,18 @@ def cues(size: int, *, instances: int = 30, views: int = 12, seed: int = 0) -> P
     return write_cues(folder, size, instances, views, seed)
 
 
-def people(size: int, *, frames: int = 1200, per_group: int = 3, seed: int = 0) -> Path:
+def people(
+    size: int,
+    *,
+    frames: int = 1200,
+    per_group: int = 3,
+    poses: bool = False,
+    edges: bool = False,
+    seed: int = 0,
+) -> Path:
     """Homeview's layout: a folder of frames at 30 fps for each infant of three age groups, and each adult."""
     folder = cached("people", size=size, frames=frames, per_group=per_group, seed=seed)
-    return write_people(folder, size, frames, per_group, seed)
+    return write_people(folder, size, frames, per_group, poses, edges, seed)
 
 
 def clips(size: int, *, instances: int = 12, frames: int = 16, seed: int = 0) -> Path:

@@ -95,7 +95,9 @@ def main(argv: list[str]) -> None:
             "walk": lambda to: write_walk(to, args.steps, size, *extras, every=1, seed=seed),
             "objects": lambda to: write_objects(to, size, args.instances, args.views, seed),
             "cues": lambda to: write_cues(to, size, args.instances, args.views, seed),
-            "people": lambda to: write_people(to, size, args.frames, args.per_group, seed),
+            "people": lambda to: write_people(
+                to, size, args.frames, args.per_group, poses=True, edges=False, seed=seed
+            ),
             "clips": lambda to: write_clips(to, size, args.instances, CLIP_FRAMES, seed),
         }
         for name, write in writers.items():

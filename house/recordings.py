@@ -1,6 +1,7 @@
 """The folders of frames taken in the house: the avatar's walk, and people of four ages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_uppercase
 
@@ -13,7 +14,9 @@ from house.store import WHOLE, Files, Job, encoded, fill, image_bytes
 from messages import UserError
 
 FRAMES_A_JOB = 16
-BETWEEN, EDGES = "between", "edges.csv"
+BETWEEN, POSES, EDGES = "between", "poses.csv", "edges.csv"
+HEADERS = {POSES: b"file,x,y,z,qx,qy,qz,qw\n", EDGES: b"file,edge_ratio\n"}
+SKY_OF = {WHOLE: DEFAULT} | {f"lightings/{name}": name for name in LIGHTINGS}
 # Each group's ages in weeks, as in Homeview, and its gait at 30 steps a second. The gaits are invented.
 GROUPS = (
     ((8, 17), Gait(0.35, speed=0.002, turn=0.2, pitch=0, distance=0.9, linger=400, sway=6, floor_only=True)),
@@ -28,8 +31,63 @@ def poses(steps: int, seed: int = 0) -> np.ndarray:
     return wander(steps, seed, AVATAR)
 
 
-def batches(indices: range) -> list[range]:
-    return [indices[start : start + FRAMES_A_JOB] for start in range(0, len(indices), FRAMES_A_JOB)]
+@dataclass(frozen=True)
+class Recording:
+    name: str  # of a frame's file, given its step
+    gait: Gait
+    walker: int  # picks the route
+
+
+def rows(names: Sequence[str], values: np.ndarray) -> bytes:
+    line = "{}" + ",{:.8f}" * values.shape[1] + "\n"
+    return "".join(line.format(name, *row) for name, row in zip(names, values.tolist(), strict=True)).encode()
+
+
+def write_recordings(
+    folder: Path, recordings: Sequence[Recording], kept: range, size: int, extras: Sequence[str], seed: int
+) -> Path:
+    """The `kept` steps of each recording, with `extras` from SKY_OF, BETWEEN, POSES and EDGES."""
+    parts = {part: 300 if part in HEADERS else image_bytes(size) for part in (WHOLE, *extras)}
+    starts = range(0, len(kept), FRAMES_A_JOB)
+    jobs = [(recording, kept[i : i + FRAMES_A_JOB]) for recording in recordings for i in starts]
+
+    def prepare(missing: list[str]) -> Job:
+        from house import indoors
+
+        skies = {part: SKY_OF[part] for part in missing if part in SKY_OF}
+        stage = indoors.prepare(seed, [DEFAULT, *skies.values()])
+        paths = {
+            recording: wander(kept.stop, seed, recording.gait, recording.walker) for recording in recordings
+        }
+
+        def make(job: int) -> Files:
+            recording, taken = jobs[job]
+            path, names = paths[recording], [recording.name.format(step) for step in taken]
+            shots, tables = {}, {POSES: path[taken]}
+            if skies:
+                shots = dict(
+                    zip(skies, indoors.render(stage, path[taken], size, [*skies.values()]), strict=True)
+                )
+            if BETWEEN in missing:
+                steps = np.array([step for step in taken if step + 1 < len(path)], int)
+                shots[BETWEEN] = indoors.render(stage, halfway(path[steps], path[steps + 1]), size)[0]
+            if EDGES in missing:
+                at_hand = size == EDGE_SIZE and WHOLE in shots
+                frames = shots[WHOLE] if at_hand else indoors.render(stage, path[taken], EDGE_SIZE)[0]
+                tables[EDGES] = np.array([[edge_ratio(frame)] for frame in frames])
+            return {
+                (part, name): encoded(frame, Path(name).suffix)
+                for part, frames in shots.items()
+                for name, frame in zip(names, frames, strict=False)  # the last step has no frame between
+            } | {
+                (part, f"{job:09d}"): HEADERS[part] * (job == 0) + rows(names, values)
+                for part, values in tables.items()
+                if part in missing
+            }
+
+        return make
+
+    return fill(folder, parts, [len(taken) for _, taken in jobs], prepare)
 
 
 def write_walk(
@@ -44,77 +102,22 @@ def write_walk(
 ) -> Path:
     if unknown := [name for name in lightings if name not in LIGHTINGS]:
         raise UserError(f"the house has no lighting {unknown[0]!r}. Choose from {', '.join(LIGHTINGS)}")
-    skies = {WHOLE: DEFAULT} | {f"lightings/{name}": name for name in lightings}
-    parts = dict.fromkeys([*skies, *[BETWEEN] * between], image_bytes(size)) | ({EDGES: 300} if edges else {})
-    kept = range(0, steps, every)
-    jobs = batches(kept)
-
-    def prepare(missing: list[str]) -> Job:
-        from house import indoors
-
-        wanted = {part: sky for part, sky in skies.items() if part in missing}
-        stage = indoors.prepare(seed, [DEFAULT, *wanted.values()])
-        path = poses(steps, seed)
-        midway = halfway(path[:-1], path[1:])
-
-        def make(job: int) -> Files:
-            taken = jobs[job]
-            shots = {}
-            if wanted:
-                shots = dict(
-                    zip(wanted, indoors.render(stage, path[taken], size, [*wanted.values()]), strict=True)
-                )
-            if BETWEEN in missing:
-                shots[BETWEEN] = indoors.render(stage, midway[taken.start : taken.stop : every], size)[0]
-            files = {
-                (part, f"{step:06d}.png"): encoded(frame)
-                for part, frames in shots.items()
-                for step, frame in zip(taken, frames, strict=False)  # the last step has no frame between
-            }
-            if EDGES in missing:
-                at_hand = size == EDGE_SIZE and WHOLE in shots
-                frames = shots[WHOLE] if at_hand else indoors.render(stage, path[taken], EDGE_SIZE)[0]
-                ratios = rows(taken, np.array([[edge_ratio(frame)] for frame in frames]))
-                files[EDGES, f"{job:09d}"] = b"file,edge_ratio\n" * (job == 0) + ratios
-            if WHOLE in missing and job == 0:
-                files[WHOLE, "poses.csv"] = b"file,x,y,z,qx,qy,qz,qw\n" + rows(kept, path[kept])
-            return files
-
-        return make
-
-    return fill(folder, parts, [len(job) for job in jobs], prepare)
+    extras = [POSES, *(f"lightings/{name}" for name in lightings), *[BETWEEN] * between, *[EDGES] * edges]
+    return write_recordings(
+        folder, [Recording("{:06d}.png", AVATAR, 0)], range(0, steps, every), size, extras, seed
+    )
 
 
-def rows(steps: range, values: np.ndarray) -> bytes:
-    line = "{:06d}.png" + ",{:.8f}" * values.shape[1] + "\n"
-    return "".join(line.format(step, *row) for step, row in zip(steps, values.tolist(), strict=True)).encode()
-
-
-def cast(per_group: int) -> dict[str, tuple[Gait, int]]:
-    """Each person's folder name, gait and number."""
-    people = {}
+def cast(per_group: int) -> Iterator[Recording]:
     for group, (weeks, gait) in enumerate(GROUPS):
         for nth in range(per_group):
             age = f"{np.linspace(*weeks, per_group)[nth]:03.0f}" if weeks else ""
-            people[age + ascii_uppercase[group] + ascii_uppercase[nth]] = gait, 1 + group + nth * len(GROUPS)
-    return people
+            person = age + ascii_uppercase[group] + ascii_uppercase[nth]
+            yield Recording(person + "/{:06d}.jpg", gait, 1 + group + nth * len(GROUPS))
 
 
-def write_people(folder: Path, size: int, frames: int, per_group: int, seed: int) -> Path:
-    people = cast(per_group)
-    jobs = [(name, taken) for name in people for taken in batches(range(frames))]
-
-    def prepare(missing: list[str]) -> Job:
-        from house import indoors
-
-        stage = indoors.prepare(seed, [DEFAULT])
-        paths = {name: wander(frames, seed, gait, number) for name, (gait, number) in people.items()}
-
-        def make(job: int) -> Files:
-            name, taken = jobs[job]
-            shots = zip(taken, indoors.render(stage, paths[name][taken], size)[0], strict=True)
-            return {(WHOLE, f"{name}/{step:06d}.jpg"): encoded(frame, ".jpg") for step, frame in shots}
-
-        return make
-
-    return fill(folder, {WHOLE: image_bytes(size)}, [len(taken) for _, taken in jobs], prepare)
+def write_people(
+    folder: Path, size: int, frames: int, per_group: int, poses: bool, edges: bool, seed: int
+) -> Path:
+    extras = [POSES] * poses + [EDGES] * edges
+    return write_recordings(folder, list(cast(per_group)), range(frames), size, extras, seed)

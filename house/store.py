@@ -97,7 +97,7 @@ def fill(
         first, total = min(done.values()), sum(sizes)
         needed = sum(parts[part] * sum(sizes[done[part] :]) for part in missing)
         require_space(folder.parent, needed, f"rendering {folder.name}")
-        extras = ", ".join(part for part in missing if part != WHOLE)
+        extras = ", ".join(dict.fromkeys(part.split("/")[0] for part in missing if part != WHOLE))
         say(f"rendering {folder.name}{extras and f' ({extras})'}: {total - sum(sizes[:first]):,} frames")
         progress, saved = Progress(folder.name, total, sum(sizes[:first])), time.monotonic()
 

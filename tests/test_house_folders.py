@@ -94,7 +94,7 @@ import os, house, house.store as store
 store.SAVE_SECONDS, save = 0, store.write_text
 def dying(path, text):
     save(path, text)
-    if text == "2":  # between the two parts' records of progress
+    if text == "2":  # between the parts' records of progress
         os.kill(os.getpid(), 9)
 store.write_text = dying
 house.walk(90, 16, between=True)
@@ -215,6 +215,15 @@ def test_people_are_named_and_stored_as_in_homeview():
     people = ("008AA", "017AB", "026BA", "034BB", "043CA", "051CB", "DA", "DB")
     assert set(names) == {f"{person}/00000{frame}.jpg" for person in people for frame in (0, 1)}
     assert len(set(names.values())) == 16
+
+
+def test_people_gain_poses_and_edge_ratios_on_request():
+    folder = house.people(16, frames=1, per_group=1)
+    names = sorted(contents(folder))
+    house.people(16, frames=1, per_group=1, poses=True, edges=True)
+    poses, edges = (np.loadtxt(folder / name, str, delimiter=",")[1:] for name in ("poses.csv", "edges.csv"))
+    assert list(poses[:, 0]) == list(edges[:, 0]) == names
+    assert list(poses[:, 3].astype(float)) == [0.35, 0.5, 0.7, 1.55]
 
 
 def decoded(path):
