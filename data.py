@@ -1,0 +1,283 @@
+"""Which samples a step takes, and the batch made of them.
+
+A step's batch is a pure function of the settings, the seed and the step's number. So workers,
+processes and resumes change nothing, and a batch cannot be made under another step's setting.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import augment
+import parallel
+from curricula import Setting, schedule
+from frames import HALVES, Frames
+from hardware import to_device
+from messages import UserError
+from presets import Config
+from sources import age_group
+from workers import in_order
+
+FOLD_SECONDS = 30 * 60
+LARGEST_TORCH_VIEW = 48  # on a CPU, OpenCV is the faster above this size
+
+
+def random_stream(seed: int, purpose: str, *where: int) -> np.random.Generator:
+    """Random numbers that depend on these arguments alone."""
+    return np.random.default_rng([seed, *purpose.encode(), 0, *where, 1])
+
+
+def third(cfg: Config, step: int) -> int:
+    return 3 * step // cfg.steps
+
+
+def edge_acceptance(edge_ratio: np.ndarray) -> np.ndarray:
+    """The video study's spatial control keeps a clip with this probability."""
+    return np.exp(-((edge_ratio - 0.05) ** 2) / (2 * 0.02**2))
+
+
+def people_of(frames: Frames, subset: str, seed: int) -> np.ndarray:
+    """(n,) bool: the frames of an age group, or of three people from each group."""
+    if subset in ("all", *HALVES):
+        return np.ones(len(frames), dtype=bool)
+    groups, people = map(np.array, zip(*map(age_group, frames.recordings), strict=True))
+    if subset != "random":
+        if subset not in groups:
+            raise UserError(
+                f"the data has nobody in the group {subset}: docs/data.md lists each group's ages"
+            )
+        return (groups == subset)[frames.recording]
+    chosen: list[str] = []
+    for group in ("g0", "g1", "g2", "adult"):
+        members = np.unique(people[groups == group])
+        if len(members) < 3:
+            raise UserError(
+                f"the random order takes 3 people from each group, but {group} has {len(members)}"
+            )
+        chosen += list(random_stream(seed, f"people {group}").permutation(members)[:3])
+    return np.isin(people, chosen)[frames.recording]
+
+
+def half_of(frames: Frames, subset: str) -> np.ndarray:
+    """(n,) bool: the simple or the complex half, by rank, so that ties cannot unbalance them."""
+    if subset not in HALVES:
+        return np.ones(len(frames), dtype=bool)
+    assert frames.edges is not None
+    simple = np.zeros(len(frames), dtype=bool)
+    simple[np.argsort(frames.edges, kind="stable")[: len(frames) // 2]] = True
+    return simple if subset == "simple" else ~simple
+
+
+class Pool:
+    """The samples at one speed, in one subset and fold. No sample spans two recordings or two blocks."""
+
+    def __init__(self, cfg: Config, frames: Frames, speed: float, subset: str, fold: int) -> None:
+        self.kind, self.name = cfg.sample, f"speed {speed:g}, subset {subset}, fold {fold}"
+        keep = people_of(frames, subset, cfg.seed)
+        block = (np.cumsum(keep) - 1) // round(FOLD_SECONDS * frames.rate) * (cfg.folds > 1)
+        if block[-1] < cfg.folds - 1:
+            raise UserError(
+                f"the subset {subset} has {keep.sum() / frames.rate / 60:.1f} minutes of film, too little to deal "
+                f"30-minute blocks into {cfg.folds} folds: use --folds 1"
+            )
+        position = np.arange(len(frames)) - np.searchsorted(frames.recording, frames.recording)
+        keep &= position % math.ceil(speed) == 0
+        lengths = np.bincount(frames.recording[keep]) * (2 if speed == 0.5 else 1) - (speed == 0.5)
+        rows = np.flatnonzero(keep & (block % cfg.folds == fold))
+        self.ticks = 2 * rows  # the film at this speed, as Frames names its frames
+        if speed == 0.5:
+            assert frames.between_row is not None
+            self.ticks = np.union1d(self.ticks, 2 * rows[frames.between_row[rows] >= 0] + 1)
+        rows = self.ticks // 2
+        joined = (np.diff(frames.recording[rows]) == 0) & (np.diff(block[rows]) == 0)  # each to the next
+        segment = np.r_[0, np.cumsum(~joined)][: len(rows)]
+        inside = half_of(frames, subset)[rows]
+
+        self.starts = np.flatnonzero(inside)  # places in `ticks`; each begins one sample
+        self.offsets = np.zeros(1, dtype=np.int64)
+        if self.kind == "neighbour":
+            self.linked = np.r_[False, joined & inside[1:] & inside[:-1], False]  # [i]: i - 1 to i
+        elif self.kind == "clip":
+            if cfg.fps > frames.rate:
+                raise UserError(
+                    f"--fps {cfg.fps:g} is above the frames' own rate, --source-fps {frames.rate:g}"
+                )
+            self.offsets = (np.arange(cfg.clip_frames or 1) * frames.rate / cfg.fps).round().astype(np.int64)
+            _require_length(frames, lengths, self.offsets[-1] + 1, speed, "a clip", "--clip-frames")
+            starts = np.arange(len(rows) - self.offsets[-1])
+            whole = segment[starts] == segment[starts + self.offsets[-1]]
+            self.starts = starts[whole & inside[starts + self.offsets[len(self.offsets) // 2]]]
+        elif self.kind == "lag":
+            assert cfg.lag is not None
+            least, most = (max(round(seconds * frames.rate), 1) for seconds in cfg.lag)
+            _require_length(frames, lengths, least + 1, speed, f"a lag of {cfg.lag[0]:g} s", "--lag")
+            self.partners = self.starts
+            clock = np.arange(len(rows)) + segment * (most + 1)  # no lag reaches from one segment to the next
+            self.first = np.searchsorted(clock[self.partners], clock + least)
+            self.count = np.searchsorted(clock[self.partners], clock + most, "right") - self.first
+            self.starts = self.starts[self.count[self.starts] > 0]
+
+        if cfg.match_edges:
+            assert frames.edges is not None
+            mean = sum(frames.edges[rows[self.starts + offset]] for offset in self.offsets) / len(
+                self.offsets
+            )
+            chance = random_stream(cfg.seed, "match edges").random(len(self.starts))
+            self.starts = self.starts[chance < edge_acceptance(mean)]
+        if 0 < cfg.samples < len(self.starts):
+            self.starts = self.starts[np.arange(cfg.samples) * len(self.starts) // cfg.samples]
+        if len(self.starts) < cfg.batch_size:
+            raise UserError(
+                f"the data gives only {len(self.starts):,} samples at speed {speed:g} in the subset {subset}, "
+                f"too few for a batch of {cfg.batch_size}: lower --batch-size, or bring more frames "
+                "(for videos, raise --fps)"
+            )
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def samples(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(views, len(picks)) ticks."""
+        start = self.starts[picks]
+        if self.kind == "clip":
+            return self.ticks[start + self.offsets[:, None]]
+        other = start
+        if self.kind == "neighbour":
+            before, after = self.linked[start], self.linked[start + 1]
+            forward = after & (~before | (rng.random(len(start)) < 0.5))
+            other = start + forward - (before & ~forward)
+        elif self.kind == "lag":
+            other = self.partners[self.first[start] + rng.integers(self.count[start])]
+        return self.ticks[np.stack([start, other])]
+
+
+def _require_length(
+    frames: Frames, lengths: np.ndarray, least: int, speed: float, what: str, flag: str
+) -> None:
+    for short in np.flatnonzero((lengths > 0) & (lengths < least))[:1]:
+        raise UserError(
+            f"the recording {frames.recordings[short] or '.'} is too short for {what}: that takes {least} frames, "
+            f"and at speed {speed:g} it has {lengths[short]}. Lower {flag}, or leave the recording out"
+        )
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """What a step takes, for all processes together."""
+
+    setting: Setting
+    ticks: np.ndarray  # (views, batch)
+    lighting: np.ndarray  # (views, batch) indices into setting.lightings
+
+
+class Sampler:
+    """Each pool is drawn through seeded reshuffles, which carry on from the last step that used it."""
+
+    def __init__(self, cfg: Config, frames: Frames) -> None:
+        self.cfg = cfg
+        self.settings, self.setting_of = schedule(cfg)
+        fold = (cfg.seed + cfg.stage_fold * (3 * np.arange(cfg.steps) // cfg.steps)) % cfg.folds
+        pairs, pair_of = np.unique(self.setting_of * cfg.folds + fold, return_inverse=True)
+        keys = [
+            (self.settings[i].speed, self.settings[i].subset, f)
+            for i, f in zip(*divmod(pairs, cfg.folds), strict=True)
+        ]
+        distinct = list(dict.fromkeys(keys))
+        self.pools = [Pool(cfg, frames, *key) for key in distinct]
+        self.pool_of = np.array([distinct.index(key) for key in keys])[pair_of]
+        self.turn = np.zeros(cfg.steps, dtype=np.int64)  # how many earlier steps drew from the step's pool
+        for pool in range(len(self.pools)):
+            self.turn[self.pool_of == pool] = np.arange(np.count_nonzero(self.pool_of == pool))
+        self.shuffle = lru_cache(2 * len(self.pools))(self._shuffle)
+
+    def _shuffle(self, pool: Pool, lap: int) -> np.ndarray:
+        return random_stream(self.cfg.seed, pool.name, lap).permutation(len(pool))
+
+    def draw(self, step: int) -> Drawn:
+        setting, pool = self.settings[self.setting_of[step]], self.pools[self.pool_of[step]]
+        size = self.cfg.batch_size
+        lap, place = divmod(int(self.turn[step]) * size, len(pool))
+        picks = self.shuffle(pool, lap)[place : place + size]
+        if len(picks) < size:
+            picks = np.r_[picks, self.shuffle(pool, lap + 1)[: size - len(picks)]]
+        rng = random_stream(self.cfg.seed, "partners and lightings", step)
+        ticks = pool.samples(picks, rng)
+        lighting = rng.integers(
+            len(setting.lightings), size=(1, size) if pool.kind == "clip" else ticks.shape
+        )
+        return Drawn(setting, ticks, np.broadcast_to(lighting, ticks.shape))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What a learner is given. `views` holds this process's share; the rest describes the whole batch."""
+
+    step: int
+    views: Tensor  # (views, n, 3, size, size), normalised: two views, or a clip's frames
+    poses: Tensor  # (batch, 7) float64, of the first view; NaN where unknown
+    recordings: Tensor  # (batch,)
+    drawn: Drawn  # for the log; a learner knows no curriculum
+    seed: int
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """The same in every process. Draw for the whole batch, and take `parallel.mine` of it."""
+        return random_stream(self.seed, purpose, self.step)
+
+
+class Loader:
+    """Workers read frames and draw parameters ahead of time; the views are finished on the device."""
+
+    def __init__(
+        self, sampler: Sampler, frames: Frames, device: torch.device, rows: slice | None = None
+    ) -> None:
+        self.cfg, self.sampler, self.frames, self.device = sampler.cfg, sampler, frames, device
+        self.rows = rows or parallel.mine(self.cfg.batch_size)
+        self.opencv = device.type == "cpu" and self.cfg.image_size > LARGEST_TORCH_VIEW
+
+    def batches(self, steps: Iterable[int], workers: int = 0) -> Iterator[Batch]:
+        return (self._finish(*prepared) for prepared in in_order(self._prepare, steps, workers))
+
+    def _prepare(self, step: int) -> tuple[int, Drawn, augment.Draws, Tensor, np.ndarray]:
+        cfg, drawn = self.cfg, self.sampler.draw(step)
+        mine = np.arange(drawn.ticks.size).reshape(drawn.ticks.shape)[:, self.rows].ravel()
+        count = cfg.batch_size if cfg.sample == "clip" else drawn.ticks.size  # a clip's frames change alike
+        rng = random_stream(cfg.seed, "augment", step)
+        draws = augment.draw(rng, cfg.augment, np.full((count, 2), cfg.frame_size), cfg.image_size)[
+            mine % count
+        ]
+
+        # A frame that gives several views is read, blurred and sent to the device once.
+        lightings = drawn.setting.lightings
+        wanted, source = np.unique(
+            (drawn.ticks * len(lightings) + drawn.lighting).ravel()[mine], return_inverse=True
+        )
+        read = (self.frames.read(i // len(lightings), lightings[i % len(lightings)]) for i in wanted.tolist())
+        side, rows = (cfg.image_size, len(mine)) if self.opencv else (cfg.frame_size, len(wanted))
+        pixels = torch.empty(rows, side, side, 3, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+        out = pixels.numpy()
+        for i, frame in enumerate(read):
+            if self.opencv:
+                frame = augment.blur_frame(frame, drawn.setting.blur)
+                for view in np.flatnonzero(source == i).tolist():
+                    out[view] = augment.opencv_view(frame, draws, view, side)
+            else:
+                out[i] = frame
+        return step, drawn, draws, pixels, source
+
+    def _finish(
+        self, step: int, drawn: Drawn, draws: augment.Draws, pixels: Tensor, source: np.ndarray
+    ) -> Batch:
+        cfg, device = self.cfg, self.device
+        if not self.opencv:
+            frames = to_device(pixels, device).index_select(0, to_device(source, device))
+            pixels = augment.torch_views(frames, draws, cfg.image_size, drawn.setting.blur)
+        views = augment.normalise(pixels, cfg.augment).unflatten(0, (len(drawn.ticks), -1))
+        poses = to_device(self.frames.poses_at(drawn.ticks[0]), device)
+        return Batch(
+            step, views, poses, to_device(self.frames.recording[drawn.ticks[0] // 2], device), drawn, cfg.seed
+        )

@@ -1,0 +1,151 @@
+"""The encoders, by name. Each maps images (n, 3, size, size), or a transformer clips, to features (n, width)."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from messages import UserError
+from parallel import total, world
+from presets import Config
+from transformer import SIZES, VideoEncoder
+
+RESNETS = (
+    *(f"resnet{depth}" for depth in (18, 34, 50, 101, 152)),
+    *("resnext50_32x4d", "resnext101_32x8d", "resnext101_64x4d", "wide_resnet50_2", "wide_resnet101_2"),
+)
+
+
+def small_net() -> nn.Module:
+    """Five 3x3 convolutions: it learns in minutes on a laptop."""
+    layers: list[nn.Module] = []
+    for before, after, stride in ((3, 32, 1), (32, 32, 2), (32, 64, 2), (64, 128, 2), (128, 256, 2)):
+        layers += [
+            nn.Conv2d(before, after, 3, stride, 1, bias=False),
+            nn.BatchNorm2d(after),
+            nn.ReLU(inplace=True),
+        ]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def image_encoder(arch: str) -> tuple[nn.Module, int]:
+    """The encoder and its width."""
+    if arch == "small":
+        return small_net(), 256
+    if arch not in RESNETS:
+        raise UserError(f"--arch {arch} is not an image encoder: choose from small, {', '.join(RESNETS)}")
+    import torchvision  # here, because it takes a second that the small presets need not pay
+
+    encoder = torchvision.models.get_model(arch)
+    width, encoder.fc = encoder.fc.in_features, nn.Identity()
+    return encoder, width
+
+
+def video_encoder(cfg: Config) -> VideoEncoder:
+    if cfg.arch not in SIZES:
+        raise UserError(
+            f"{cfg.learner} needs a transformer, not --arch {cfg.arch}: choose from {', '.join(SIZES)}"
+        )
+    return VideoEncoder(SIZES[cfg.arch], cfg.image_size, cfg.clip_frames)
+
+
+def initial_encoder(cfg: Config) -> tuple[nn.Module, int]:
+    """The encoder that a run with this seed starts from. A learner builds it before anything else."""
+    torch.manual_seed(cfg.seed)
+    if cfg.bn_groups is not None:
+        return image_encoder(cfg.arch)
+    encoder = video_encoder(cfg)
+    return encoder, encoder.size.width
+
+
+class GroupedBatchNorm(nn.BatchNorm2d):
+    """Batch norm within `groups` equal runs of the batch, as if each run lay on a GPU of its own.
+
+    The running statistics follow the groups' mean. The state dict is plain batch norm's.
+    """
+
+    def __init__(self, channels: int, groups: int) -> None:
+        super().__init__(channels)
+        self.groups = groups
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dim() == 2:  # in a head
+            return self.forward(x[:, :, None, None])[:, :, 0, 0]
+        if not self.training or self.groups == 1:
+            return super().forward(x)
+        n, channels, height, width = x.shape
+        count = n // self.groups * height * width
+        grouped = x.permute(0, 2, 3, 1).reshape(self.groups, count, channels)  # no copy, as channels are last
+        if torch.compiler.is_compiling():  # plain arithmetic, which fuses with its neighbours
+            variance, mean = torch.var_mean(grouped.float(), dim=1, correction=0)
+            scale = self.weight * (variance + self.eps).rsqrt()
+            out = (grouped * scale[:, None] + (self.bias - mean * scale)[:, None]).to(x.dtype)
+        else:
+            out, mean, inverse_std = _normalise_groups(grouped, self.weight, self.bias, self.eps)
+            variance = inverse_std.detach() ** -2 - self.eps
+        if torch.is_grad_enabled():  # a momentum encoder has no use for running statistics
+            assert self.running_mean is not None and self.running_var is not None
+            self.running_mean.lerp_(mean.detach().float().mean(0), 0.1)
+            self.running_var.lerp_(variance.detach().float().mean(0) * count / (count - 1), 0.1)
+        return out.view(n, height, width, channels).permute(0, 3, 1, 2)
+
+
+class _NormaliseGroups(torch.autograd.Function):
+    """Torch's own batch norm kernels on each group of (groups, count, channels), written into one output."""
+
+    @staticmethod
+    def forward(ctx, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[no-untyped-def]
+        out = torch.empty_like(x)
+        mean, inverse_std = weight.new_empty(2, len(x), len(weight))
+        for g in range(len(x)):
+            torch.native_batch_norm(
+                x[g], weight, bias, None, None, True, 0.0, eps, out=(out[g], mean[g], inverse_std[g])
+            )
+        ctx.save_for_backward(x, weight, mean, inverse_std)
+        ctx.eps = eps
+        ctx.mark_non_differentiable(mean, inverse_std)
+        return out, mean, inverse_std
+
+    @staticmethod
+    def backward(ctx, gradient: Tensor, *_: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:  # type: ignore[no-untyped-def]
+        x, weight, mean, inverse_std = ctx.saved_tensors
+        parts = [
+            torch.ops.aten.native_batch_norm_backward(
+                gradient[g], x[g], weight, None, None, mean[g], inverse_std[g], True, ctx.eps, [True] * 3
+            )
+            for g in range(len(x))
+        ]
+        of_x, of_weight, of_bias = (torch.stack(each) for each in zip(*parts, strict=True))
+        return of_x, of_weight.sum(0), of_bias.sum(0), None
+
+
+_normalise_groups = _NormaliseGroups.apply
+
+
+def group_batch_norms(module: nn.Module, groups: int) -> nn.Module:
+    """Put grouped batch norm in place of each fresh, plain one. `groups` counts those of all processes."""
+    for name, child in module.named_children():
+        if isinstance(child, nn.BatchNorm1d | nn.BatchNorm2d):
+            setattr(module, name, GroupedBatchNorm(child.num_features, groups // world()))
+        else:
+            group_batch_norms(child, groups)
+    return module
+
+
+@torch.no_grad()
+def average_running_statistics(statistics: list[Tensor]) -> None:
+    """Over the processes, so that the encoder does not depend on how many there are."""
+    if world() > 1 and statistics:
+        mean = total(torch.cat(statistics)) / world()
+        torch._foreach_copy_(statistics, mean.split([len(each) for each in statistics]))
+
+
+def fold_batch_norms(encoder: nn.Module) -> nn.Module:
+    """Make a frozen encoder faster: each batch norm goes into the convolution before it."""
+    for parent in list(encoder.eval().modules()):
+        children = list(parent.named_children())
+        for (conv_name, conv), (norm_name, norm) in pairwise(children):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
+                setattr(parent, norm_name, nn.Identity())
+    return encoder

@@ -1,0 +1,49 @@
+"""What the scripts' command lines share. Nothing here loads torch, so --help and flag errors are instant."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+MAX_IMAGE_SIZE = 1024
+
+
+def ranged(kind: type, low: float, high: float) -> Callable[[str], float]:
+    """A flag's type: a number from `low` to `high`. The limits lie well beyond real use."""
+
+    def parse(text: str) -> float:
+        try:
+            if low <= kind(text) <= high:
+                return kind(text)
+        except ValueError:
+            pass
+        what = "a whole number" if kind is int else "a number"
+        raise argparse.ArgumentTypeError(f"must be {what} from {low:,} to {high:,}, not {text}")
+
+    return parse
+
+
+def path(text: str) -> Path:
+    if not text:  # an unset shell variable, which would otherwise mean the current folder
+        raise argparse.ArgumentTypeError("is empty")
+    return Path(text).expanduser()
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        description=description, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+
+
+def add_machine_flags(parser: argparse.ArgumentParser, nproc: bool = True) -> Callable[..., argparse.Action]:
+    add = parser.add_argument_group("machine (these never count as other settings)").add_argument
+    add("--device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
+    add("--precision", choices=("float32", "bfloat16"), help="default: bfloat16 where the hardware has it")
+    add(
+        "-j",
+        "--workers",
+        type=ranged(int, 0, 1024),
+        help="threads a process that load data; default: by the cores",
+    )
+    if nproc:
+        add("--nproc", type=ranged(int, 1, 256), help="processes on this machine; default: one a GPU, or 1")
+    return add

@@ -1,0 +1,127 @@
+"""Before the first step: say what the run is, and write config.json, schedule.csv and preview.png."""
+
+import argparse
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+import hardware
+import learners
+import runs
+from data import Loader, Sampler
+from disk import replacing, write_text
+from frames import Frames, Origin
+from messages import UserError, say
+from models import nearby
+from presets import Config
+
+MAX_STEPS = 10**8
+
+
+def check_learner(cfg: Config) -> None:
+    """Build the learner without its weights, so that a wrong --arch is found before the data is decoded."""
+    with torch.device("meta"):
+        learners.LEARNERS[cfg.learner](cfg)
+
+
+def prepare(
+    run: Path,
+    cfg: Config,
+    origin: Origin,
+    frames: Frames,
+    args: argparse.Namespace,
+    nproc: int,
+    resumed: bool,
+) -> None:
+    if cfg.steps > MAX_STEPS:
+        raise UserError(f"the run has {cfg.steps:,} steps, and the limit is {MAX_STEPS:,}")
+    sampler = Sampler(cfg, frames)
+    device = hardware.pick_device(args.device)
+    precision = args.precision or hardware.pick_precision(device)
+    say(
+        f"data: {origin.folder or 'the built-in house'}, {len(frames):,} frames in {len(frames.recordings):,} recording(s)"
+    )
+    say(
+        f"preset {cfg.preset}: {cfg.learner} on {cfg.arch} at {cfg.image_size} px, curriculum {cfg.curriculum} "
+        f"({cfg.mode}), {cfg.epochs} epochs of {cfg.steps_per_epoch:,} steps, batch {cfg.batch_size}"
+    )
+    say(f"device: {nproc} x {hardware.describe(device)}, {precision}. Run folder: {run}")
+    if cfg.ess_distance is not None:
+        share = positive_share(frames, cfg.ess_distance, cfg.ess_angle or 0.0)
+        say(
+            f"ESS: {100 * share:.3g}% of frame pairs are positive, within {cfg.ess_distance:g} m and {cfg.ess_angle:g}°"
+        )
+    if cfg.moco_k and cfg.moco_k > (smallest := min(map(len, sampler.pools))):
+        say(
+            f"note: the queue ({cfg.moco_k:,}) is longer than the data ({smallest:,}), so a frame meets its own old keys"
+        )
+    if resumed:
+        return
+    data = {
+        "path": str(origin.folder.resolve()) if origin.folder else None,
+        "pattern": origin.pattern,
+        "frames": len(frames),
+        "recordings": len(frames.recordings),
+        "fingerprint": frames.fingerprint,
+    }
+    machine = {"device": hardware.describe(device), "processes": nproc, "precision": precision}
+    machine |= {"python": platform.python_version(), "opencv": cv2.__version__}
+    machine |= {name: version(name) for name in ("torch", "torchvision", "numpy", "pillow")}
+    runs.write_config(run, cfg, data, machine, args.dry_run)
+    write_text(run / "schedule.csv", schedule_table(sampler))
+    with replacing(run / "preview.png") as file:
+        preview(sampler, frames).save(file, "PNG", compress_level=1)
+
+
+def positive_share(frames: Frames, metres: float, degrees: float) -> float:
+    """The share of pairs of frames that ESS counts as positive: exact up to 2,000 frames, then from a sample."""
+    assert frames.poses is not None
+    rows = np.random.default_rng(0).choice(len(frames), min(len(frames), 2000), replace=False)
+    poses, recording = torch.from_numpy(frames.poses[rows]), torch.from_numpy(frames.recording[rows])
+    positive = nearby(poses, poses, metres, degrees) & (recording[:, None] == recording)
+    return int(positive.fill_diagonal_(False).sum()) / (len(rows) * (len(rows) - 1))
+
+
+def schedule_table(sampler: Sampler) -> str:
+    cfg = sampler.cfg
+    lines = ["epoch,steps,frames,blur,speed,lightings,subset"]
+    for epoch, steps in enumerate(np.arange(cfg.steps).reshape(cfg.epochs, -1)):
+        settings = [sampler.settings[i] for i in np.unique(sampler.setting_of[steps])]
+        columns = (
+            {len(sampler.pools[i]) for i in np.unique(sampler.pool_of[steps])},
+            {setting.blur for setting in settings},
+            {f"{setting.speed:g}" for setting in settings},
+            {len(setting.lightings) for setting in settings},
+            {setting.subset for setting in settings},
+        )
+        cells = [str(*values) if len(values) == 1 else "mixed" for values in columns]
+        lines.append(",".join([str(epoch), str(len(steps)), *cells]))
+    return "\n".join(lines) + "\n"
+
+
+def preview(sampler: Sampler, frames: Frames, points: int = 8, tile: int = 112) -> Image.Image:
+    """A row for each of several steps: the first views of the very batch that the model gets at that step."""
+    cfg = sampler.cfg
+    steps = np.unique(np.linspace(0, cfg.steps - 1, points).astype(int)).tolist()
+    loader = Loader(sampler, frames, torch.device("cpu"), rows=slice(0, min(4, cfg.batch_size)))
+    sheet = Image.new("RGB", (150 + 8 * (tile + 2) + 4 * 8, len(steps) * (tile + 6)), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+    for row, batch in enumerate(loader.batches(steps)):
+        setting, top = batch.drawn.setting, row * (tile + 6) + 3
+        label = (
+            f"epoch {batch.step * cfg.epochs // cfg.steps}\nstep {batch.step}\nblur R = {setting.blur}\n"
+            f"speed {setting.speed:g}\nlightings {len(setting.lightings)}\nsubset {setting.subset}"
+        )
+        pen.multiline_text((8, top + 2), label, fill="black", font=font)
+        views = batch.views.permute(1, 0, 3, 4, 2).numpy() * cfg.augment.std + cfg.augment.mean
+        for sample, pictures in enumerate((255 * views).round().clip(0, 255).astype(np.uint8)):
+            for side, picture in enumerate((pictures[0], pictures[-1])):  # a pair, or a clip's two ends
+                enlarge = Image.Resampling.NEAREST if len(picture) < tile else Image.Resampling.LANCZOS
+                left = 150 + (2 * sample + side) * (tile + 2) + 8 * sample
+                sheet.paste(Image.fromarray(picture).resize((tile, tile), enlarge), (left, top))
+    return sheet
