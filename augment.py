@@ -26,9 +26,7 @@ class Draws:
     """The random choices for n views."""
 
     box: np.ndarray  # (n, 4) top, left, height, width
-    jitter: (
-        np.ndarray
-    )  # (n, 4) brightness, contrast and saturation factors, hue in turns; (1, 1, 1, 0) is none
+    jitter: np.ndarray  # (n, 4) brightness, contrast and saturation factors, hue in turns; (1, 1, 1, 0) is none
     order: np.ndarray  # (n, 4) in which the four apply
     grey: np.ndarray  # (n,) bool
     sigma: np.ndarray  # (n,) of the random blur, in the view's pixels; 0 is none
@@ -116,9 +114,7 @@ def opencv_view(picture: np.ndarray, draws: Draws, i: int, size: int) -> np.ndar
         if step == BRIGHTNESS:
             view = cv2.convertScaleAbs(view, alpha=factor)
         elif step == CONTRAST:
-            view = cv2.addWeighted(
-                view, factor, view, 0, (1 - factor) * float(LUMA @ cv2.sumElems(view)[:3]) / size**2
-            )
+            view = cv2.addWeighted(view, factor, view, 0, (1 - factor) * float(LUMA @ cv2.sumElems(view)[:3]) / size**2)
         elif step == SATURATION:
             grey = cv2.cvtColor(cv2.cvtColor(view, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
             view = cv2.addWeighted(view, factor, grey, 1 - factor, 0)
@@ -166,16 +162,12 @@ def torch_views(frames: Tensor, draws: Draws, size: int, blur: int = 0) -> Tenso
     if draws.sigma.any():
         some = np.flatnonzero(draws.sigma)
         rows, sigma = to_device(some, device), to_device(draws.sigma[some].astype(np.float32), device)
-        matrices = gaussian_matrices(sigma, (3 * sigma).ceil(), math.ceil(3 * draws.sigma.max()), size)[
-            :, None
-        ]
+        matrices = gaussian_matrices(sigma, (3 * sigma).ceil(), math.ceil(3 * draws.sigma.max()), size)[:, None]
         views.index_copy_(0, rows, matrices @ views.index_select(0, rows) @ matrices.mT)
     if draws.angle.any():
         cos, sin = np.cos(np.radians(draws.angle)), np.sin(np.radians(draws.angle))
         turns = np.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], 1).reshape(n, 2, 3).astype(np.float32)
-        grid = torch.nn.functional.affine_grid(
-            to_device(turns, device), [n, 3, size, size], align_corners=False
-        )
+        grid = torch.nn.functional.affine_grid(to_device(turns, device), [n, 3, size, size], align_corners=False)
         views = torch.nn.functional.grid_sample(views, grid, mode="nearest", align_corners=False)
     return views.permute(0, 2, 3, 1)
 
@@ -216,10 +208,7 @@ def _torch_colour(views: Tensor, draws: Draws) -> Tensor:
                 mix, mix_of_mean = to_device(both.astype(np.float32), device)
                 views = torch.baddbmm(mix_of_mean @ views.mean(2, keepdim=True), mix, views).clamp_(0, 255)
     if draws.grey.any():
-        views = (
-            to_device(np.where(draws.grey[:, None, None], to_grey, np.eye(3, dtype=np.float32)), device)
-            @ views
-        )
+        views = to_device(np.where(draws.grey[:, None, None], to_grey, np.eye(3, dtype=np.float32)), device) @ views
     return views
 
 

@@ -69,9 +69,7 @@ def expected_counts(listing: Listing, fps: float | None, stride: int = 1) -> np.
 
     counts = np.array(list(in_order(count, listing.names, cores())))
     if counts.sum() > MAX_FRAMES:
-        raise UserError(
-            f"{listing.root} gives {counts.sum():,} frames, and the limit is {MAX_FRAMES:,}: lower --fps"
-        )
+        raise UserError(f"{listing.root} gives {counts.sum():,} frames, and the limit is {MAX_FRAMES:,}: lower --fps")
     return counts
 
 
@@ -153,9 +151,7 @@ def cached(listing: Listing, decoding: Decoding) -> Cache:
 
     if not whole():
         with locked(folder.with_name(f"{family}.lock")):
-            for stale in set(folder.parent.glob(f"{family}-*")) - {
-                folder
-            }:  # of files that have since changed
+            for stale in set(folder.parent.glob(f"{family}-*")) - {folder}:  # of files that have since changed
                 shutil.rmtree(stale)
             if not whole():
                 _build(listing, decoding, folder)
@@ -185,9 +181,7 @@ def _decode(
         shapes.append((waiting.write(entry), height))
     notes = [note] if (note := reader.shortfall()) else []
     if decoding.fps and reader.rate < 0.95 * decoding.fps:
-        notes.append(
-            f"{path} has {reader.rate:.4g} frames a second, so at --fps {decoding.fps:g} some repeat"
-        )
+        notes.append(f"{path} has {reader.rate:.4g} frames a second, so at --fps {decoding.fps:g} some repeat")
 
     def entries() -> Iterator[tuple[bytes, int]]:
         with waiting:

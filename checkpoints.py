@@ -40,9 +40,7 @@ def save_encoder(path: Path, encoder: nn.Module) -> None:
 def load(path: Path) -> Any:
     with path.open("rb") as file:
         try:
-            if zipfile.is_zipfile(file) and (
-                broken := zipfile.ZipFile(file).testzip()
-            ):  # torch checks no sums
+            if zipfile.is_zipfile(file) and (broken := zipfile.ZipFile(file).testzip()):  # torch checks no sums
                 raise ValueError(f"the checksum of {broken} is wrong")
             file.seek(0)
             with torch.serialization.safe_globals([argparse.Namespace]):
@@ -53,9 +51,7 @@ def load(path: Path) -> Any:
             ) from None
         except Exception as error:  # damage can surface as almost anything
             cause = str(error).split(".")[0] or type(error).__name__
-            raise UserError(
-                f"{path} is damaged ({cause}): restore it from a copy, or delete it to redo it"
-            ) from None
+            raise UserError(f"{path} is damaged ({cause}): restore it from a copy, or delete it to redo it") from None
 
 
 def load_encoder(encoder: nn.Module, path: Path) -> dict[str, Tensor]:
@@ -66,9 +62,7 @@ def load_encoder(encoder: nn.Module, path: Path) -> dict[str, Tensor]:
             state = state[wrapper]
     if not isinstance(state, dict):
         raise UserError(f"{path} holds no state dict")
-    state = {
-        str(key).replace("_orig_mod.", ""): value for key, value in state.items() if isinstance(value, Tensor)
-    }
+    state = {str(key).replace("_orig_mod.", ""): value for key, value in state.items() if isinstance(value, Tensor)}
     wanted = encoder.state_dict()
     prefix = max(PREFIXES, key=lambda prefix: sum(prefix + key in state for key in wanted))
     found = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
@@ -77,15 +71,11 @@ def load_encoder(encoder: nn.Module, path: Path) -> dict[str, Tensor]:
     faults = {
         "lacks": [key for key in wanted if key not in found],
         "has no place for": [key for key in found if key not in wanted],
-        "has another shape for": [
-            key for key in wanted if key in found and found[key].shape != wanted[key].shape
-        ],
+        "has another shape for": [key for key in wanted if key in found and found[key].shape != wanted[key].shape],
         "has NaN or infinity in": [key for key, value in found.items() if not value.isfinite().all()],
     }
     for fault, keys in faults.items():
         if keys:
-            raise UserError(
-                f"{path} does not fit the encoder: it {fault} {keys[0]} ({len(keys)} keys). Check --arch"
-            )
+            raise UserError(f"{path} does not fit the encoder: it {fault} {keys[0]} ({len(keys)} keys). Check --arch")
     encoder.load_state_dict(found)
     return head

@@ -51,9 +51,7 @@ def stage(epoch: int, epochs: int, stages: int) -> int:
 
 def require_epochs(epochs: int, least: int) -> None:
     if epochs < least:
-        raise UserError(
-            f"{epochs} epochs cannot reach every stage of this curriculum: use --epochs {least} or more"
-        )
+        raise UserError(f"{epochs} epochs cannot reach every stage of this curriculum: use --epochs {least} or more")
 
 
 def none(epoch: int, cfg: Config) -> Setting:

@@ -48,17 +48,13 @@ def people_of(frames: Frames, subset: str, seed: int) -> np.ndarray:
     groups, people = map(np.array, zip(*map(age_group, frames.recordings), strict=True))
     if subset != "random":
         if subset not in groups:
-            raise UserError(
-                f"the data has nobody in the group {subset}: docs/data.md lists each group's ages"
-            )
+            raise UserError(f"the data has nobody in the group {subset}: docs/data.md lists each group's ages")
         return (groups == subset)[frames.recording]
     chosen: list[str] = []
     for group in ("g0", "g1", "g2", "adult"):
         members = np.unique(people[groups == group])
         if len(members) < 3:
-            raise UserError(
-                f"the random order takes 3 people from each group, but {group} has {len(members)}"
-            )
+            raise UserError(f"the random order takes 3 people from each group, but {group} has {len(members)}")
         chosen += list(random_stream(seed, f"people {group}").permutation(members)[:3])
     return np.isin(people, chosen)[frames.recording]
 
@@ -104,9 +100,7 @@ class Pool:
             self.linked = np.r_[False, joined & inside[1:] & inside[:-1], False]  # [i]: i - 1 to i
         elif self.kind == "clip":
             if cfg.fps > frames.rate:
-                raise UserError(
-                    f"--fps {cfg.fps:g} is above the frames' own rate, --source-fps {frames.rate:g}"
-                )
+                raise UserError(f"--fps {cfg.fps:g} is above the frames' own rate, --source-fps {frames.rate:g}")
             self.offsets = (np.arange(cfg.clip_frames or 1) * frames.rate / cfg.fps).round().astype(np.int64)
             _require_length(frames, lengths, self.offsets[-1] + 1, speed, "a clip", "--clip-frames")
             starts = np.arange(len(rows) - self.offsets[-1])
@@ -124,9 +118,7 @@ class Pool:
 
         if cfg.match_edges:
             assert frames.edges is not None
-            mean = sum(frames.edges[rows[self.starts + offset]] for offset in self.offsets) / len(
-                self.offsets
-            )
+            mean = sum(frames.edges[rows[self.starts + offset]] for offset in self.offsets) / len(self.offsets)
             chance = random_stream(cfg.seed, "match edges").random(len(self.starts))
             self.starts = self.starts[chance < edge_acceptance(mean)]
         if 0 < cfg.samples < len(self.starts):
@@ -156,9 +148,7 @@ class Pool:
         return self.ticks[np.stack([start, other])]
 
 
-def _require_length(
-    frames: Frames, lengths: np.ndarray, least: int, speed: float, what: str, flag: str
-) -> None:
+def _require_length(frames: Frames, lengths: np.ndarray, least: int, speed: float, what: str, flag: str) -> None:
     for short in np.flatnonzero((lengths > 0) & (lengths < least))[:1]:
         raise UserError(
             f"the recording {frames.recordings[short] or '.'} is too short for {what}: that takes {least} frames, "
@@ -184,8 +174,7 @@ class Sampler:
         fold = (cfg.seed + cfg.stage_fold * (3 * np.arange(cfg.steps) // cfg.steps)) % cfg.folds
         pairs, pair_of = np.unique(self.setting_of * cfg.folds + fold, return_inverse=True)
         keys = [
-            (self.settings[i].speed, self.settings[i].subset, f)
-            for i, f in zip(*divmod(pairs, cfg.folds), strict=True)
+            (self.settings[i].speed, self.settings[i].subset, f) for i, f in zip(*divmod(pairs, cfg.folds), strict=True)
         ]
         distinct = list(dict.fromkeys(keys))
         self.pools = [Pool(cfg, frames, *key) for key in distinct]
@@ -207,9 +196,7 @@ class Sampler:
             picks = np.r_[picks, self.shuffle(pool, lap + 1)[: size - len(picks)]]
         rng = random_stream(self.cfg.seed, "partners and lightings", step)
         ticks = pool.samples(picks, rng)
-        lighting = rng.integers(
-            len(setting.lightings), size=(1, size) if pool.kind == "clip" else ticks.shape
-        )
+        lighting = rng.integers(len(setting.lightings), size=(1, size) if pool.kind == "clip" else ticks.shape)
         return Drawn(setting, ticks, np.broadcast_to(lighting, ticks.shape))
 
 
@@ -232,9 +219,7 @@ class Batch:
 class Loader:
     """Workers read frames and draw parameters ahead of time; the views are finished on the device."""
 
-    def __init__(
-        self, sampler: Sampler, frames: Frames, device: torch.device, rows: slice | None = None
-    ) -> None:
+    def __init__(self, sampler: Sampler, frames: Frames, device: torch.device, rows: slice | None = None) -> None:
         self.cfg, self.sampler, self.frames, self.device = sampler.cfg, sampler, frames, device
         self.rows = rows or parallel.mine(self.cfg.batch_size)
         self.opencv = device.type == "cpu" and self.cfg.image_size > LARGEST_TORCH_VIEW
@@ -247,15 +232,11 @@ class Loader:
         mine = np.arange(drawn.ticks.size).reshape(drawn.ticks.shape)[:, self.rows].ravel()
         count = cfg.batch_size if cfg.sample == "clip" else drawn.ticks.size  # a clip's frames change alike
         rng = random_stream(cfg.seed, "augment", step)
-        draws = augment.draw(rng, cfg.augment, np.full((count, 2), cfg.frame_size), cfg.image_size)[
-            mine % count
-        ]
+        draws = augment.draw(rng, cfg.augment, np.full((count, 2), cfg.frame_size), cfg.image_size)[mine % count]
 
         # A frame that gives several views is read, blurred and sent to the device once.
         lightings = drawn.setting.lightings
-        wanted, source = np.unique(
-            (drawn.ticks * len(lightings) + drawn.lighting).ravel()[mine], return_inverse=True
-        )
+        wanted, source = np.unique((drawn.ticks * len(lightings) + drawn.lighting).ravel()[mine], return_inverse=True)
         read = (self.frames.read(i // len(lightings), lightings[i % len(lightings)]) for i in wanted.tolist())
         side, rows = (cfg.image_size, len(mine)) if self.opencv else (cfg.frame_size, len(wanted))
         pixels = torch.empty(rows, side, side, 3, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
@@ -269,15 +250,11 @@ class Loader:
                 out[i] = frame
         return step, drawn, draws, pixels, source
 
-    def _finish(
-        self, step: int, drawn: Drawn, draws: augment.Draws, pixels: Tensor, source: np.ndarray
-    ) -> Batch:
+    def _finish(self, step: int, drawn: Drawn, draws: augment.Draws, pixels: Tensor, source: np.ndarray) -> Batch:
         cfg, device = self.cfg, self.device
         if not self.opencv:
             frames = to_device(pixels, device).index_select(0, to_device(source, device))
             pixels = augment.torch_views(frames, draws, cfg.image_size, drawn.setting.blur)
         views = augment.normalise(pixels, cfg.augment).unflatten(0, (len(drawn.ticks), -1))
         poses = to_device(self.frames.poses_at(drawn.ticks[0]), device)
-        return Batch(
-            step, views, poses, to_device(self.frames.recording[drawn.ticks[0] // 2], device), drawn, cfg.seed
-        )
+        return Batch(step, views, poses, to_device(self.frames.recording[drawn.ticks[0] // 2], device), drawn, cfg.seed)

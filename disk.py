@@ -73,9 +73,7 @@ def require_space(folder: Path, size: int, what: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     free = shutil.disk_usage(folder).free
     if size > free:
-        hint = (
-            " or set VISUAL_CURRICULA_CACHE to a larger disk" if folder.is_relative_to(cache_root()) else ""
-        )
+        hint = " or set VISUAL_CURRICULA_CACHE to a larger disk" if folder.is_relative_to(cache_root()) else ""
         raise UserError(
             f"{what} needs about {size_text(size)}, but {folder} has {size_text(free)} free. Free space{hint}"
         )

@@ -43,9 +43,7 @@ def image_encoder(arch: str) -> tuple[nn.Module, int]:
 
 def video_encoder(cfg: Config) -> VideoEncoder:
     if cfg.arch not in SIZES:
-        raise UserError(
-            f"{cfg.learner} needs a transformer, not --arch {cfg.arch}: choose from {', '.join(SIZES)}"
-        )
+        raise UserError(f"{cfg.learner} needs a transformer, not --arch {cfg.arch}: choose from {', '.join(SIZES)}")
     return VideoEncoder(SIZES[cfg.arch], cfg.image_size, cfg.clip_frames)
 
 

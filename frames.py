@@ -48,9 +48,7 @@ class Sample:
         for row in self.rows:
             path = listing.root / listing.names[self.files[row]]
             if listing.videos:  # near the start, since a video cannot be entered at any frame
-                start = min(
-                    (row - np.searchsorted(self.files, self.files[row])) / (decoding.fps or 1), row % 3
-                )
+                start = min((row - np.searchsorted(self.files, self.files[row])) / (decoding.fps or 1), row % 3)
                 picture = next(Video(path).at_rate(1, start), None)
                 picture = next(Video(path).every(1)) if picture is None else picture
             else:
@@ -113,9 +111,7 @@ def needs_of(cfg: Config) -> Needs:
             f"Add lightings/{name}/, with the same file names as the base frames"
         )
     if any(setting.speed == 0.5 and setting.lightings != (DEFAULT_LIGHTING,) for setting in settings):
-        raise UserError(
-            "in-between frames exist under the default lighting only: use whole speeds (--speeds 1 2 4)"
-        )
+        raise UserError("in-between frames exist under the default lighting only: use whole speeds (--speeds 1 2 4)")
     return Needs(
         lightings=tuple(name for name in cfg.lightings[1:] if name in lightings),
         between=any(setting.speed == 0.5 for setting in settings),
@@ -141,9 +137,7 @@ def load(cfg: Config, origin: Origin, dry_run: bool = False) -> tuple[Config, Fr
     if cfg.rotate is None:
         cfg = replace(cfg, rotate=180 if is_saycam(listing) else 0)
         if cfg.rotate:
-            say(
-                "the videos are named as SAYCam's, so they are turned by 180°; --rotate 0 leaves them as they are"
-            )
+            say("the videos are named as SAYCam's, so they are turned by 180°; --rotate 0 leaves them as they are")
     if cfg.cache_encoding is None:
         versions = len(cfg.lightings) + (origin.folder is None or find(listing.root, "between") is not None)
         count = int(expected_counts(listing, cfg.fps).sum())
@@ -189,9 +183,7 @@ def open_frames(
     poses = _poses(listing, of_file, needs, pose_file)
     listings = {DEFAULT_LIGHTING: listing}
     for name in needs.lightings:
-        listings[name] = alongside(
-            listing, (find(listing.root, "lightings") or listing.root) / name, listing.names
-        )
+        listings[name] = alongside(listing, (find(listing.root, "lightings") or listing.root) / name, listing.names)
     between, between_row = _between(listing, of_file, poses) if needs.between else (None, None)
 
     def store(files: Listing, size: int, encoding: str | None) -> Cache | Sample:

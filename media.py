@@ -36,9 +36,7 @@ class Framing:
         height, width = picture.shape[:2]
         short = min(height, width)
         if self.square and max(height, width) > 4 * short:  # do not blow up a strip that the crop will drop
-            return Framing(self.size, self.short_side)(
-                _centre(picture, min(height, 2 * short), min(width, 2 * short))
-            )
+            return Framing(self.size, self.short_side)(_centre(picture, min(height, 2 * short), min(width, 2 * short)))
         picture = resize(picture, height * self.short_side // short, width * self.short_side // short)
         return np.ascontiguousarray(_centre(picture, self.size, self.size) if self.square else picture)
 
@@ -86,9 +84,7 @@ def _to_rgb(image: Image.Image) -> np.ndarray:
         full = 1.0 if image.mode == "F" else 65535.0
         image = Image.fromarray((np.asarray(image) * (255 / full)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert(
-            "RGB"
-        )
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
     if profile and (transform := _to_srgb(profile, image.mode)):
         image = transform.apply(image)
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
@@ -141,9 +137,7 @@ class Video:
     def picture(self) -> np.ndarray:
         ok, picture = self.capture.retrieve()
         if not ok:
-            raise UserError(
-                f"frame {self.decoded} of {self.path} cannot be decoded: replace or remove the video"
-            )
+            raise UserError(f"frame {self.decoded} of {self.path} cannot be decoded: replace or remove the video")
         across, down = self.capture.get(cv2.CAP_PROP_SAR_NUM), self.capture.get(cv2.CAP_PROP_SAR_DEN)
         if across > 0 and down > 0 and across != down:  # pixels that are not square
             height, width = picture.shape[:2]

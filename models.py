@@ -122,9 +122,7 @@ class BYOL(nn.Module):
         with torch.no_grad():
             follow(self.target_encoder, self.encoder, self.momentum)
             follow(self.target_head, self.head, self.momentum)
-            targets = torch.cat(
-                [self.target_head(self.target_encoder(views)) for views in batch.views.unbind()[::-1]]
-            )
+            targets = torch.cat([self.target_head(self.target_encoder(views)) for views in batch.views.unbind()[::-1]])
         projections = [self.head(self.encoder(views)) for views in batch.views]
         predictions = torch.cat([self.predictor(each) for each in projections])  # (2n, dim)
         return (

@@ -22,23 +22,11 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def rank() -> int:
-    return (
-        dist.get_rank()
-        if dist.is_initialized()
-        else int(os.environ.get("RANK", 0))
-        if under_torchrun()
-        else 0
-    )
+    return dist.get_rank() if dist.is_initialized() else int(os.environ.get("RANK", 0)) if under_torchrun() else 0
 
 
 def world() -> int:
-    return (
-        dist.get_world_size()
-        if dist.is_initialized()
-        else int(os.environ["WORLD_SIZE"])
-        if under_torchrun()
-        else 1
-    )
+    return dist.get_world_size() if dist.is_initialized() else int(os.environ["WORLD_SIZE"]) if under_torchrun() else 1
 
 
 def local_processes() -> int:

@@ -47,14 +47,10 @@ def _match_trajectory(file: PoseFile, lines: list[str], names: Sequence[str]) ->
         cells = re.split(r"[\s;]+", text)
         cells = cells if len(cells) > 1 else text.split(",")
         if len(cells) != 8:
-            raise UserError(
-                f"{file.path}, line {line}: expected `time x y z qx qy qz qw`, found {len(cells)} values"
-            )
+            raise UserError(f"{file.path}, line {line}: expected `time x y z qx qy qz qw`, found {len(cells)} values")
         time, *pose = numbers([cell.rstrip(",") for cell in cells], file.path, line)
         if time in rows:
-            raise UserError(
-                f"{file.path}, line {line}: this time already has a pose, on line {rows[time][0]}"
-            )
+            raise UserError(f"{file.path}, line {line}: this time already has a pose, on line {rows[time][0]}")
         rows[time] = line, pose
     if not rows:
         raise UserError(f"{file.path} holds no poses: expected lines of `time x y z qx qy qz qw`")
@@ -71,9 +67,7 @@ def _match_trajectory(file: PoseFile, lines: list[str], names: Sequence[str]) ->
 
     nearest = np.searchsorted((times[1:] + times[:-1]) / 2, shot)
     unknown = ~(np.abs(times[nearest] - shot) <= file.tolerance)
-    lack = (
-        f"{unknown.sum():,} of {len(shot):,} frames have no pose within {file.tolerance:g} s in {file.path}"
-    )
+    lack = f"{unknown.sum():,} of {len(shot):,} frames have no pose within {file.tolerance:g} s in {file.path}"
     if unknown.mean() > 0.5:
         raise UserError(
             f"{lack}. The frames run from {shot.min():.2f} to {shot.max():.2f} s and the poses from "
@@ -99,6 +93,4 @@ def halfway(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Positions interpolate linearly. Slerp at one half is the normalised sum, along the shorter arc."""
     same_side = np.where((first[:, 3:] * second[:, 3:]).sum(1, keepdims=True) < 0, -1, 1)
     rotation = first[:, 3:] + same_side * second[:, 3:]
-    return np.hstack(
-        [(first[:, :3] + second[:, :3]) / 2, rotation / np.linalg.norm(rotation, axis=1)[:, None]]
-    )
+    return np.hstack([(first[:, :3] + second[:, :3]) / 2, rotation / np.linalg.norm(rotation, axis=1)[:, None]])

@@ -167,9 +167,7 @@ def resolve(learner: str, preset: str, **flags: Any) -> Config:
     recipe = dict(PAPER[learner])
     unused = {name for name in LEARNER_ONLY if recipe.get(name) is None}
     if preset != "paper":
-        recipe["augment"] = replace(
-            recipe["augment"], blur_p=0.0
-        )  # a pixel's worth of blur is too much at 32 px
+        recipe["augment"] = replace(recipe["augment"], blur_p=0.0)  # a pixel's worth of blur is too much at 32 px
         recipe |= (DEMO_VIDEO if is_video(learner) else DEMO_IMAGE) | DEMO.get(learner, {})
     if preset == "smoke":
         recipe |= SMOKE
@@ -194,6 +192,4 @@ def from_plain(values: dict[str, Any]) -> Config:
         return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in given.items() if k in names})
 
     augment = values["augment"]
-    return frozen(
-        Config, values | {"augment": frozen(Augment, augment) if isinstance(augment, dict) else augment}
-    )
+    return frozen(Config, values | {"augment": frozen(Augment, augment) if isinstance(augment, dict) else augment})

@@ -102,8 +102,7 @@ def configure(args: argparse.Namespace) -> Config:
             )
         cfg = replace(cfg, steps_per_epoch=3 * args.steps_per_stage // cfg.epochs)
     faults = {
-        "--poses and --pattern describe your own data: add --data": not args.data
-        and (args.poses or args.pattern),
+        "--poses and --pattern describe your own data: add --data": not args.data and (args.poses or args.pattern),
         "--house-steps is for the built-in house: leave it or --data out": args.data and args.house_steps,
         "--age-order needs --curriculum age": args.age_order and cfg.curriculum != "age",
         f"--mode {cfg.mode} needs a --curriculum to order": cfg.mode != "dev" and cfg.curriculum == "none",
@@ -121,9 +120,7 @@ def fit_groups(cfg: Config, fixed: bool, processes: int) -> Config:
     """Batch-norm groups divide the batch, and processes divide the groups. Unless `fixed`, the count may rise."""
     batch = cfg.batch_size
     if batch % processes:
-        raise UserError(
-            f"{processes} processes cannot share a batch of {batch} evenly: change --batch-size or --nproc"
-        )
+        raise UserError(f"{processes} processes cannot share a batch of {batch} evenly: change --batch-size or --nproc")
     if cfg.bn_groups is None:
         return cfg
     choices = [cfg.bn_groups] if fixed else range(cfg.bn_groups, batch)
@@ -162,11 +159,7 @@ def main(argv: list[str]) -> None:
     origin = frames.Origin(args.data, args.pattern, args.poses, args.pose_offset, args.pose_tolerance)
     cfg = frames.offered(cfg, origin)
     first = parallel.rank() == 0
-    nproc = (
-        parallel.world()
-        if parallel.under_torchrun()
-        else args.nproc or hardware.default_processes(args.device)
-    )
+    nproc = parallel.world() if parallel.under_torchrun() else args.nproc or hardware.default_processes(args.device)
     with locked(run / ".lock", f"another process is using {run}") if first else nullcontext():
         if started := runs.is_started(run):
             saved = runs.settings_of(run)  # what was chosen for the run at its start stays chosen
@@ -177,9 +170,7 @@ def main(argv: list[str]) -> None:
             )
             runs.require_same_settings(run, cfg, undecided=("steps_per_epoch", "rotate"))
             if args.dry_run:
-                raise UserError(
-                    f"{run} holds a trained run, which a dry run would overwrite: give another --out"
-                )
+                raise UserError(f"{run} holds a trained run, which a dry run would overwrite: give another --out")
         if not runs.is_finished(run):
             cfg = fit_groups(cfg, started or args.bn_groups is not None, nproc)
         startup.check_learner(cfg)

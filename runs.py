@@ -37,9 +37,7 @@ def plain(cfg: Config) -> dict[str, Any]:
     return json.loads(json.dumps(asdict(cfg)))
 
 
-def write_config(
-    run: Path, cfg: Config, data: dict[str, Any], machine: dict[str, Any], dry_run: bool
-) -> None:
+def write_config(run: Path, cfg: Config, data: dict[str, Any], machine: dict[str, Any], dry_run: bool) -> None:
     write_json(
         run / "config.json",
         {"format": FORMAT, **plain(cfg), "data": data, "machine": machine, "dry_run": dry_run},

@@ -144,9 +144,7 @@ def alongside(base: Listing, folder: Path, names: list[str]) -> Listing:
         raise UserError(f"{folder} goes with a folder of frames, but {base.root} holds videos")
     present = set(walk(folder))
     if missing := [name for name in names if name not in present]:
-        raise UserError(
-            f"{folder / missing[0]} is missing ({len(missing):,} in all): it needs the base frames' names"
-        )
+        raise UserError(f"{folder / missing[0]} is missing ({len(missing):,} in all): it needs the base frames' names")
     return Listing(folder, names)
 
 

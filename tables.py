@@ -63,9 +63,7 @@ def numbers(cells: Sequence[str], path: Path, line: int) -> list[float]:
             return values
     except ValueError:
         pass
-    raise UserError(
-        f"{path}, line {line}: every value must be a finite number, but found {' | '.join(cells)}"
-    )
+    raise UserError(f"{path}, line {line}: every value must be a finite number, but found {' | '.join(cells)}")
 
 
 def file_key(name: str) -> str:
@@ -73,18 +71,14 @@ def file_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\\", "/").casefold()
 
 
-def rows_by_file(
-    path: Path, columns: Sequence[str], names: Sequence[str]
-) -> tuple[list[int], list[list[float]]]:
+def rows_by_file(path: Path, columns: Sequence[str], names: Sequence[str]) -> tuple[list[int], list[list[float]]]:
     """The line and the numbers in `columns` for each of `names`, from a table with a `file` column.
 
     A row may give a longer path than the name, such as the full path on another machine.
     """
     known = {file_key(name) for name in names}
     if len(known) != len(set(names)):
-        raise UserError(
-            f"{path} cannot tell apart frames whose names differ only in letter case: rename them"
-        )
+        raise UserError(f"{path} cannot tell apart frames whose names differ only in letter case: rename them")
     found: dict[str, tuple[int, list[float]]] = {}
     for line, (name, *cells) in read_table(path, ["file", *columns]):
         key = file_key(name)

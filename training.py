@@ -48,18 +48,14 @@ def make_optimizer(cfg: Config, learner: nn.Module) -> torch.optim.Optimizer:
 class Trainer:
     """A learner with its optimiser. Nothing in a step waits for the GPU."""
 
-    def __init__(
-        self, cfg: Config, device: torch.device, precision: str | None, compiled: bool | None
-    ) -> None:
+    def __init__(self, cfg: Config, device: torch.device, precision: str | None, compiled: bool | None) -> None:
         self.cfg, self.device, self.precision = cfg, device, precision or hardware.pick_precision(device)
         self.learner: Any = learners.build(cfg).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if compiled is None:  # compiling takes a minute or two
             compiled = device.type == "cuda" and cfg.preset == "paper" and cfg.steps >= 2000
         if compiled:
             blocks = [module for module in self.learner.modules() if isinstance(module, Block)]
-            for module in blocks or [
-                child for name, child in self.learner.named_children() if "encoder" in name
-            ]:
+            for module in blocks or [child for name, child in self.learner.named_children() if "encoder" in name]:
                 module.compile()
         self.optimizer = make_optimizer(cfg, self.learner)
         self.statistics = [
@@ -98,9 +94,7 @@ def spread(embeddings: Tensor) -> Tensor:
 def sharpness(views: Tensor, cfg: Config) -> Tensor:
     """The mean absolute difference of neighbouring pixels in (n, 3, size, size) views, in grey levels."""
     green = views[:, 1].contiguous()  # one channel tells as much as three
-    return (green.diff(dim=1).abs_().mean() + green.diff(dim=2).abs_().mean()) * (
-        255 * cfg.augment.std[1] / 2
-    )
+    return (green.diff(dim=1).abs_().mean() + green.diff(dim=2).abs_().mean()) * (255 * cfg.augment.std[1] / 2)
 
 
 class Tally:
@@ -117,9 +111,7 @@ class Tally:
         if frames.edges is not None:
             measures["edge_ratio"] = float(frames.edges[ticks // 2].mean())
         for name, value in measures.items():
-            self.sums[name] = self.sums.get(name, 0.0) + (
-                value.double() if isinstance(value, Tensor) else value
-            )
+            self.sums[name] = self.sums.get(name, 0.0) + (value.double() if isinstance(value, Tensor) else value)
         lightings = np.bincount(batch.drawn.lighting.ravel(), minlength=len(setting.lightings)).tolist()
         for name, counts in (
             ("speeds", {f"{setting.speed:g}": ticks.size}),
@@ -172,16 +164,12 @@ def train(device: torch.device, cfg: Config, frames: Frames, run: Path, args: ar
             "tally": tally.state(),
         }
         state |= {"learner": learner.state_dict(), "optimizer": trainer.optimizer.state_dict()}
-        require_finite(
-            [*state["tally"]["sums"].values(), *learner.parameters(), *trainer.statistics], cfg, run, step
-        )
+        require_finite([*state["tally"]["sums"].values(), *learner.parameters(), *trainer.statistics], cfg, run, step)
         if first:
             checkpoints.save(run / "checkpoint.pt", state)
 
     loader = Loader(Sampler(cfg, frames), frames, device)
-    workers = (
-        default_workers(device.type, parallel.local_processes()) if args.workers is None else args.workers
-    )
+    workers = default_workers(device.type, parallel.local_processes()) if args.workers is None else args.workers
     stop = threading.Event()
     began = saved = spoke = before = time.monotonic()
     with parallel.on_stop_signal(stop.set):
@@ -195,9 +183,7 @@ def train(device: torch.device, cfg: Config, frames: Frames, run: Path, args: ar
             # The processes must agree, and their clocks and signals need not.
             wishes = [stop.is_set(), now - saved >= args.checkpoint_seconds, now - spoke >= 10]
             stopping, saving, speaking = parallel.total(torch.tensor(wishes, dtype=torch.int32)).tolist()
-            if (
-                done % args.print_freq == 0 if args.print_freq else speaking or done == start + 1
-            ) or done == cfg.steps:
+            if (done % args.print_freq == 0 if args.print_freq else speaking or done == start + 1) or done == cfg.steps:
                 loss, rate, spoke = tally.means()["loss"], (done - start) / (now - began), now
                 require_finite([loss], cfg, run, done)
                 if first:
@@ -235,11 +221,7 @@ def resume(run: Path, trainer: Trainer) -> tuple[int, list[dict[str, Any]], Tall
     path, step, log, tally = run / "checkpoint.pt", 0, [], Tally()
     if path.exists():
         state = checkpoints.load(path)
-        if (
-            not isinstance(state, dict)
-            or "settings" not in state
-            or from_plain(state["settings"]) != trainer.cfg
-        ):
+        if not isinstance(state, dict) or "settings" not in state or from_plain(state["settings"]) != trainer.cfg:
             raise UserError(f"{path} is not of the run that {run / 'config.json'} describes")
         trainer.learner.load_state_dict(state["learner"])
         trainer.optimizer.load_state_dict(state["optimizer"])
@@ -247,9 +229,7 @@ def resume(run: Path, trainer: Trainer) -> tuple[int, list[dict[str, Any]], Tall
         if parallel.rank() == 0:
             say(f"resuming from step {step:,}")
     if any(other != (step, trainer.cfg) for other in parallel.everyones((step, trainer.cfg))):
-        raise UserError(
-            "the machines disagree: give each the same flags and data, and an --out on a disk they share"
-        )
+        raise UserError("the machines disagree: give each the same flags and data, and an --out on a disk they share")
     return step, log, tally
 
 

@@ -75,9 +75,7 @@ class Block(nn.Module):
             each.unflatten(2, (self.heads, -1)).transpose(1, 2)
             for each in (self.query(normed[:, -last:]), self.key(normed), self.value(normed))
         )
-        x = x[:, -last:] + self.project(
-            F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        )
+        x = x[:, -last:] + self.project(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
         return x + self.mlp(self.norm2(x))
 
 
@@ -97,9 +95,7 @@ class Filler(nn.Module):
         self.register_buffer("positions", encoder.position_table(narrow), persistent=False)
 
     def forward(self, tokens: Tensor, seen: Tensor, wanted: Tensor) -> Tensor:
-        x = torch.cat(
-            [self.embed(tokens) + self.positions[seen], self.mask_token + self.positions[wanted]], 1
-        )
+        x = torch.cat([self.embed(tokens) + self.positions[seen], self.mask_token + self.positions[wanted]], 1)
         for depth, block in enumerate(self.blocks, 1):
             x = block(x, wanted.shape[1] if depth == len(self.blocks) else 0)
         return self.head(self.norm(x))
@@ -115,34 +111,24 @@ class VideoEncoder(nn.Module):
         self.size, self.mae, self.frames = size, clip_frames is not None, clip_frames or 2
         self.tubelet = 2 if self.mae and self.frames > 1 else 1
         if image_size % size.patch or image_size < 3 * size.patch:
-            raise UserError(
-                f"--image-size must be a multiple of the patch, {size.patch} px, and at least 3 patches"
-            )
+            raise UserError(f"--image-size must be a multiple of the patch, {size.patch} px, and at least 3 patches")
         if self.frames % self.tubelet:
             raise UserError("--clip-frames must be 1 or even, since a tubelet is 2 frames long")
         self.grid = (self.frames // self.tubelet, image_size // size.patch, image_size // size.patch)
         self.eps = 1e-12 if self.mae else 1e-6
         self.embed = linear(self.tubelet * size.patch**2 * 3, size.width)
-        self.blocks = nn.Sequential(
-            *(Block(size.width, size.heads, not self.mae, self.eps) for _ in range(size.depth))
-        )
+        self.blocks = nn.Sequential(*(Block(size.width, size.heads, not self.mae, self.eps) for _ in range(size.depth)))
         self.norm = nn.Identity() if self.mae else nn.LayerNorm(size.width, self.eps)
         self.register_buffer("positions", self.position_table(size.width), persistent=False)
 
     def position_table(self, width: int) -> Tensor:
         time, rows, columns = self.grid
-        return (
-            sinusoids(torch.arange(time * rows * columns), width)
-            if self.mae
-            else grid_sinusoids(self.grid, width)
-        )
+        return sinusoids(torch.arange(time * rows * columns), width) if self.mae else grid_sinusoids(self.grid, width)
 
     def tubelets(self, clips: Tensor) -> Tensor:
         """(n, frames, 3, size, size) -> (n, tokens, pixels x 3), with tokens by time, row and column."""
         time, rows, columns = self.grid
-        cut = clips.reshape(
-            len(clips), time, self.tubelet, 3, rows, self.size.patch, columns, self.size.patch
-        )
+        cut = clips.reshape(len(clips), time, self.tubelet, 3, rows, self.size.patch, columns, self.size.patch)
         return cut.permute(0, 1, 4, 6, 2, 5, 7, 3).reshape(len(clips), time * rows * columns, -1)
 
     def encode(self, tubelets: Tensor, seen: Tensor | None = None) -> Tensor:

@@ -91,21 +91,15 @@ class JepaTT(nn.Module):
             targets = F.layer_norm(targets, targets.shape[2:])
         tokens = self.encoder.encode(tubelets, context)
         # Each of the four blocks is predicted on its own.
-        guesses = self.predictor(
-            tokens.repeat_interleave(4, 0), context.repeat_interleave(4, 0), wanted.flatten(0, 1)
-        )
+        guesses = self.predictor(tokens.repeat_interleave(4, 0), context.repeat_interleave(4, 0), wanted.flatten(0, 1))
         return F.smooth_l1_loss(guesses.float().reshape(targets.shape), targets), tokens.mean(1), {}
 
 
-def tube_masks(
-    rng: np.random.Generator, n: int, grid: tuple[int, int, int], ratio: float
-) -> tuple[np.ndarray, ...]:
+def tube_masks(rng: np.random.Generator, n: int, grid: tuple[int, int, int], ratio: float) -> tuple[np.ndarray, ...]:
     """Visible and masked tokens, (n, some) each. A clip masks the same places at every time step."""
     time, places = grid[0], grid[1] * grid[2]
     parts = np.split(rng.random((n, places)).argsort(1), [places - int(ratio * places)], axis=1)
-    return tuple(
-        (np.sort(part)[:, None] + places * np.arange(time)[:, None]).reshape(n, -1) for part in parts
-    )
+    return tuple((np.sort(part)[:, None] + places * np.arange(time)[:, None]).reshape(n, -1) for part in parts)
 
 
 class VideoMAE(nn.Module):

@@ -20,9 +20,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_order(
-    work: Callable[[Item], Result], items: Iterable[Item], workers: int, chunk: int = 1
-) -> Iterator[Result]:
+def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int, chunk: int = 1) -> Iterator[Result]:
     """`map`, with at most `workers` chunks of items prepared ahead. With no workers it is `map`."""
     if workers < 1:
         yield from map(work, items)

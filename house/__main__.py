@@ -32,9 +32,7 @@ def flag(setting: str) -> str:
 
 def parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m house", description=__doc__)
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="DIR", help="new, empty, or begun by this command"
-    )
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="new, empty, or begun by this command")
     parser.add_argument(
         "--parts",
         nargs="+",
@@ -63,12 +61,8 @@ def claim(out: Path, settings: dict[str, int]) -> None:
     saved = read_json(record)
     if not isinstance(saved, dict) or saved.get("version") != VERSION:
         raise UserError(f"{out} was rendered by another version of the house. Choose another --out")
-    if changed := [
-        f"{flag(name)} {saved.get(name)}" for name in settings if saved.get(name) != settings[name]
-    ]:
-        raise UserError(
-            f"{out} was rendered with {' '.join(changed)}. Give the same, or choose another --out"
-        )
+    if changed := [f"{flag(name)} {saved.get(name)}" for name in settings if saved.get(name) != settings[name]]:
+        raise UserError(f"{out} was rendered with {' '.join(changed)}. Give the same, or choose another --out")
 
 
 def main(argv: list[str]) -> None:

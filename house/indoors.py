@@ -63,9 +63,7 @@ def lights(world: Scene, view: Cameras, size: int, blur: int, datum: float = 0) 
 
 
 def crowding(solids: Sequence[Solid]) -> tuple[Tensor, Tensor]:
-    grid = np.moveaxis(
-        np.mgrid[tuple(slice(-PAD, end + PAD, VOXEL) for end in (WIDTH, DEPTH, HEIGHT))], 0, -1
-    )
+    grid = np.moveaxis(np.mgrid[tuple(slice(-PAD, end + PAD, VOXEL) for end in (WIDTH, DEPTH, HEIGHT))], 0, -1)
     filled = (room_at(grid[..., 0], grid[..., 1]) < 0) | (grid[..., 2] < 0) | (grid[..., 2] > HEIGHT)
     first, last = (((corner + PAD) / VOXEL).astype(int).clip(0) for corner in bounds(solids))
     for solid, low, high in zip(solids, first, last + 2, strict=True):
@@ -94,9 +92,7 @@ def stage(seed: int) -> Stage:
     main = [next((side, window) for at, side, window in WINDOWS if at is room) for room in ROOMS]
     inward = np.array([turn(2, FACING[side] + 90) for side, _ in main])
     windows = cameras(np.array([(w.x, w.y, 1.65) for _, w in main]) + 0.1 * inward[..., 0], inward, 2.4)
-    return Stage(
-        world, rooms, crowding(solids), lights(world, lamps, 224, 3), lights(world, windows, 144, 3), {}
-    )
+    return Stage(world, rooms, crowding(solids), lights(world, lamps, 224, 3), lights(world, windows, 144, 3), {})
 
 
 def prepare(seed: int, names: Sequence[str]) -> Stage:
@@ -137,8 +133,7 @@ def weights(ready: Stage, points: Points, lifted: Tensor) -> tuple[Tensor, Tenso
     """The (3, N) light that each point sends back for a unit of daylight, and for a unit of lamplight."""
     normal = points.normal
     east, north = (
-        (lifted[axis] / ROOM_CELL + 1).clamp_(0, cells - 1).long()
-        for axis, cells in enumerate(ready.rooms.shape)
+        (lifted[axis] / ROOM_CELL + 1).clamp_(0, cells - 1).long() for axis, cells in enumerate(ready.rooms.shape)
     )
     room = ready.rooms.flatten()[east * ready.rooms.shape[1] + north]
     outdoors, room = (room < 0).float(), room.clamp(min=0)
@@ -163,9 +158,7 @@ def weights(ready: Stage, points: Points, lifted: Tensor) -> tuple[Tensor, Tenso
     by_day = torch.addcmul(highlight(points, way).mul_(strength), points.albedo, day)
     by_lamp = torch.addcmul(shine, points.albedo, lamp.add_(points.glow, alpha=2))
 
-    blue = torch.lerp(
-        tensor([[1.9], [2.0], [2.1]]), tensor([[0.4], [0.8], [1.7]]), (points.ray[2] * 3).clamp(0, 1)
-    )
+    blue = torch.lerp(tensor([[1.9], [2.0], [2.1]]), tensor([[0.4], [0.8], [1.7]]), (points.ray[2] * 3).clamp(0, 1))
     return blue.lerp_(by_day, points.hit), by_lamp.mul_(points.hit)
 
 

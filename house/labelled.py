@@ -18,9 +18,7 @@ from messages import UserError
 SPREAD = 0.28  # a field of view of 31 degrees
 TEXTURES = dict(zip(CATEGORIES, MOTIFS, strict=True))
 GREY = Material((0.97, 0.97, 0.97), gloss=0)
-TOYBOX_GROUPS = dict.fromkeys(("bear", "duck", "giraffe"), "animals") | dict.fromkeys(
-    ("airplane", "car"), "vehicles"
-)
+TOYBOX_GROUPS = dict.fromkeys(("bear", "duck", "giraffe"), "animals") | dict.fromkeys(("airplane", "car"), "vehicles")
 TRANSFORMATIONS = ("present", *(f"r{a}{way}" for a in "xyz" for way in ("plus", "minus")), "tx", "ty", "tz")
 # The picture's axes as forward, left and up: x is to the right, y up and z towards the camera.
 PICTURE_AXES = {"x": (1, -1), "y": (2, 1), "z": (0, -1)}
@@ -33,9 +31,7 @@ def training_count(instances: int) -> int:
     return instances - max(1, instances // 3)
 
 
-def write_set(
-    folder: Path, instances: int, seed: int, stream: int, frames: int, size: int, make: Subject
-) -> Path:
+def write_set(folder: Path, instances: int, seed: int, stream: int, frames: int, size: int, make: Subject) -> Path:
     """Call `make` with each instance's category, number from 1, being held out, solids and random stream."""
     trained = training_count(instances)
 
@@ -55,9 +51,7 @@ def viewpoints(rng: Generator, count: int) -> np.ndarray:
     """(count, 3, 3) camera rotations round the full circle, from a little above and a little tilted."""
     yaws = (np.arange(count) + rng.random(count)) * 360 / count + rng.uniform(0, 360)
     pitches, rolls = rng.uniform((5, -10), (30, 10), (count, 2)).T
-    return np.array(
-        [turn(2, y) @ turn(1, p) @ turn(0, r) for y, p, r in zip(yaws, pitches, rolls, strict=True)]
-    )
+    return np.array([turn(2, y) @ turn(1, p) @ turn(0, r) for y, p, r in zip(yaws, pitches, rolls, strict=True)])
 
 
 def key_lights(rng: Generator, count: int) -> np.ndarray:
@@ -85,9 +79,7 @@ def swatch(pattern: str, rng: Generator, size: int, tiles: float, tilt: float) -
     angle, scale = rng.uniform(-tilt, tilt), rng.uniform(0.88, 1.12) * tiles * TEXELS / (3 * size)
     matrix = np.column_stack([turn(2, angle)[:2, :2] * scale, rng.uniform(0, TEXELS, 2)])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    large = cv2.warpAffine(
-        patterns()[pattern], matrix, (3 * size,) * 2, flags=flags, borderMode=cv2.BORDER_WRAP
-    )
+    large = cv2.warpAffine(patterns()[pattern], matrix, (3 * size,) * 2, flags=flags, borderMode=cv2.BORDER_WRAP)
     return cv2.resize(large, (size, size), interpolation=cv2.INTER_AREA)[..., None]
 
 
@@ -123,9 +115,7 @@ def view_name(category: str, number: int, view: int) -> str:
 
 
 def write_objects(folder: Path, size: int, instances: int, views: int, seed: int) -> Path:
-    def make(
-        category: str, number: int, held_out: bool, solids: list[Solid], rng: Generator
-    ) -> dict[str, bytes]:
+    def make(category: str, number: int, held_out: bool, solids: list[Solid], rng: Generator) -> dict[str, bytes]:
         split = "val" if held_out else "train"
         shots = portraits(solids, rng, views, size)
         images = [over(shot, backdrop(contrasting(solids, rng), rng, size)) for shot in shots]
@@ -144,9 +134,7 @@ def painted(shot: np.ndarray, pattern: str, rng: Generator) -> bytes:
 
 
 def write_cues(folder: Path, size: int, instances: int, views: int, seed: int) -> Path:
-    def make(
-        category: str, number: int, held_out: bool, solids: list[Solid], rng: Generator
-    ) -> dict[str, bytes]:
+    def make(category: str, number: int, held_out: bool, solids: list[Solid], rng: Generator) -> dict[str, bytes]:
         grey, own = [replace(solid, material=GREY) for solid in solids], TEXTURES[category]
         shots = portraits(grey, rng, views, size)
         names = [view_name(category, number, view) for view in range(views)]
@@ -160,9 +148,7 @@ def write_cues(folder: Path, size: int, instances: int, views: int, seed: int) -
                 name = f"conflict/{category}/{category}{number}-{other}{number}.png"
                 files[name] = painted(shot, TEXTURES[other], rng)
         for where, pictures, pattern in sets:
-            files |= {
-                f"{where}/{n}": painted(shot, pattern, rng) for n, shot in zip(names, pictures, strict=True)
-            }
+            files |= {f"{where}/{n}": painted(shot, pattern, rng) for n, shot in zip(names, pictures, strict=True)}
         return files
 
     return write_set(folder, instances, seed, 5, 2 * views, size, make)  # test images are about half
@@ -190,9 +176,7 @@ def video(frames: np.ndarray) -> bytes:
         writer.release()
         content = Path(file.name).read_bytes()
     if b"idx1" not in content:  # OpenCV reports no failure, but an AVI file ends with this index
-        raise UserError(
-            f"OpenCV could not write an FFV1 video. It needs FFmpeg, and space in {tempfile.gettempdir()}"
-        )
+        raise UserError(f"OpenCV could not write an FFV1 video. It needs FFmpeg, and space in {tempfile.gettempdir()}")
     return content
 
 
@@ -204,21 +188,15 @@ def check_clip_size(size: int) -> None:
 def write_clips(folder: Path, size: int, instances: int, frames: int, seed: int) -> Path:
     check_clip_size(size)
 
-    def make(
-        category: str, number: int, held_out: bool, solids: list[Solid], rng: Generator
-    ) -> dict[str, bytes]:
+    def make(category: str, number: int, held_out: bool, solids: list[Solid], rng: Generator) -> dict[str, bytes]:
         from house import studio
 
         count, centre = len(TRANSFORMATIONS), np.array([0, 0, reach(solids, np.eye(3))[:, 2].max() / 2])
-        turns, shifts = map(
-            np.array, zip(*(motion(name, frames, rng) for name in TRANSFORMATIONS), strict=True)
-        )
+        turns, shifts = map(np.array, zip(*(motion(name, frames, rng) for name in TRANSFORMATIONS), strict=True))
         # The camera and its light make the opposite movement.
         rotation = (rng.permutation(viewpoints(rng, count))[:, None] @ turns.swapaxes(2, 3)).reshape(-1, 3, 3)
         position = centre - (rotation * (shifts + (0.7 / SPREAD, 0, 0)).reshape(-1, 1, 3)).sum(-1)
-        shots = studio.render(
-            solids, position, rotation, SPREAD, key_lights(rng, count).repeat(frames, 0), size
-        )
+        shots = studio.render(solids, position, rotation, SPREAD, key_lights(rng, count).repeat(frames, 0), size)
         stem, group = f"{category}_{number:02d}_pivothead", TOYBOX_GROUPS.get(category, "households")
         return {
             f"{group}/{stem}/{stem}_{name}.avi": video(over(clip, backdrop(pale(rng), rng, size)))

@@ -56,18 +56,14 @@ def write_recordings(
 
         skies = {part: SKY_OF[part] for part in missing if part in SKY_OF}
         stage = indoors.prepare(seed, [DEFAULT, *skies.values()])
-        paths = {
-            recording: wander(kept.stop, seed, recording.gait, recording.walker) for recording in recordings
-        }
+        paths = {recording: wander(kept.stop, seed, recording.gait, recording.walker) for recording in recordings}
 
         def make(job: int) -> Files:
             recording, taken = jobs[job]
             path, names = paths[recording], [recording.name.format(step) for step in taken]
             shots, tables = {}, {POSES: path[taken]}
             if skies:
-                shots = dict(
-                    zip(skies, indoors.render(stage, path[taken], size, [*skies.values()]), strict=True)
-                )
+                shots = dict(zip(skies, indoors.render(stage, path[taken], size, [*skies.values()]), strict=True))
             if BETWEEN in missing:
                 steps = np.array([step for step in taken if step + 1 < len(path)], int)
                 shots[BETWEEN] = indoors.render(stage, halfway(path[steps], path[steps + 1]), size)[0]
@@ -103,9 +99,7 @@ def write_walk(
     if unknown := [name for name in lightings if name not in LIGHTINGS]:
         raise UserError(f"the house has no lighting {unknown[0]!r}. Choose from {', '.join(LIGHTINGS)}")
     extras = [POSES, *(f"lightings/{name}" for name in lightings), *[BETWEEN] * between, *[EDGES] * edges]
-    return write_recordings(
-        folder, [Recording("{:06d}.png", AVATAR, 0)], range(0, steps, every), size, extras, seed
-    )
+    return write_recordings(folder, [Recording("{:06d}.png", AVATAR, 0)], range(0, steps, every), size, extras, seed)
 
 
 def cast(per_group: int) -> Iterator[Recording]:
@@ -116,8 +110,6 @@ def cast(per_group: int) -> Iterator[Recording]:
             yield Recording(person + "/{:06d}.jpg", gait, 1 + group + nth * len(GROUPS))
 
 
-def write_people(
-    folder: Path, size: int, frames: int, per_group: int, poses: bool, edges: bool, seed: int
-) -> Path:
+def write_people(folder: Path, size: int, frames: int, per_group: int, poses: bool, edges: bool, seed: int) -> Path:
     extras = [POSES] * poses + [EDGES] * edges
     return write_recordings(folder, list(cast(per_group)), range(frames), size, extras, seed)

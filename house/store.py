@@ -75,9 +75,7 @@ def publish(draft: Path, target: Path) -> None:
         draft.rename(target)
 
 
-def fill(
-    folder: Path, parts: dict[str, int], sizes: Sequence[int], prepare: Callable[[list[str]], Job]
-) -> Path:
+def fill(folder: Path, parts: dict[str, int], sizes: Sequence[int], prepare: Callable[[list[str]], Job]) -> Path:
     """Render those of `parts` that `folder` lacks.
 
     `parts` maps each one's path within the folder to the bytes that a frame of it takes, with WHOLE first.
@@ -90,9 +88,7 @@ def fill(
         missing = [part for part in parts if not (folder / part).exists()]
         if not missing:  # another process made them meanwhile
             return folder
-        drafts = {
-            part: folder.with_name(f".{folder.name}.{part.replace('/', '.')}.draft") for part in missing
-        }
+        drafts = {part: folder.with_name(f".{folder.name}.{part.replace('/', '.')}.draft") for part in missing}
         done = {part: jobs_done(draft) for part, draft in drafts.items()}
         first, total = min(done.values()), sum(sizes)
         needed = sum(parts[part] * sum(sizes[done[part] :]) for part in missing)

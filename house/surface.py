@@ -163,8 +163,6 @@ def pixels(points: Points, values: Tensor) -> np.ndarray:
     """(C, N) values from 0 to 1 -> (frames, rows, columns, C) uint8, each pixel the mean of its samples."""
     levels = (values * (255 * 16)).int()  # whole numbers, whose sum does not depend on its order
     first, extra = levels.split([values.shape[1] - len(points.extra), len(points.extra)], 1)
-    total = (first * len(SAMPLES)).scatter_add_(
-        1, points.extra.expand_as(extra), extra - gather(first, points.extra)
-    )
+    total = (first * len(SAMPLES)).scatter_add_(1, points.extra.expand_as(extra), extra - gather(first, points.extra))
     mean = total.add_(8 * len(SAMPLES)).div_(16 * len(SAMPLES), rounding_mode="trunc").byte()
     return torch.stack(list(mean), -1).view(*points.shape, -1).cpu().numpy()

@@ -181,9 +181,7 @@ def trace(world: Geometry, view: Cameras, size: int) -> Tensor:
         starts, tapers, names = origin[:, which, None], world.taper[solid[which], None], labels[which, None]
         for begin in range(0, len(pairs), chunk):
             part = slice(begin, begin + chunk)
-            direction = (
-                (across[:, part] * offsets[0]).addcmul_(down[:, part], offsets[1]).add_(corner[:, part])
-            )
+            direction = (across[:, part] * offsets[0]).addcmul_(down[:, part], offsets[1]).add_(corner[:, part])
             depth = enter(starts[:, part], direction, tapers[part]).nan_to_num_(FAR)
             depth = torch.threshold_(depth, NEAR, FAR).mul_(1 / DEPTH_STEP).clamp_(max=2**DEPTH_BITS - 1)
             keys = depth.int().mul_(2**SOLID_BITS).add_(names[part])

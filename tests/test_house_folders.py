@@ -56,9 +56,7 @@ def test_a_walk_holds_the_views_from_its_poses_and_from_halfway_between_them():
         ("lightings/7-lamplight/000016.png", poses[16:17], "7-lamplight"),
         ("between/000016.png", route.halfway(poses[16:17], poses[17:]), DEFAULT),
     ):
-        assert np.array_equal(
-            read(folder / name), indoors.render(indoors.stage(0), pose, 24, [lighting])[0, 0]
-        )
+        assert np.array_equal(read(folder / name), indoors.render(indoors.stage(0), pose, 24, [lighting])[0, 0])
 
 
 def test_every_kth_frame_is_that_frame_of_the_whole_walk():
@@ -153,10 +151,7 @@ def test_objects_hold_out_the_last_third_and_fill_the_frame():
     }
     assert len(house.CATEGORIES) == 12
     for category in house.CATEGORIES:
-        covered = (
-            labelled.portraits(categories.instance(category, 0, 0), np.random.default_rng(0), 6, 40)[..., 3]
-            > 0
-        )
+        covered = labelled.portraits(categories.instance(category, 0, 0), np.random.default_rng(0), 6, 40)[..., 3] > 0
         spans = np.maximum(covered.any(1).mean(1), covered.any(2).mean(1))
         assert 0.7 < spans.mean() < 0.92
 
@@ -186,9 +181,7 @@ def test_colour_does_not_tell_the_category():
 def test_cue_conflicts_cross_every_shape_with_every_other_texture_and_show_it_at_32_px():
     folder = house.cues(32, instances=2, views=8)
     found = [re.fullmatch(r"([a-z]+)/\1[2]-([a-z]+)2\.png", n) for n in contents(folder / "conflict")]
-    assert {match.groups() for match in found} == {
-        (a, b) for a in house.CATEGORIES for b in house.CATEGORIES if a != b
-    }
+    assert {match.groups() for match in found} == {(a, b) for a in house.CATEGORIES for b in house.CATEGORIES if a != b}
 
     def spectrum(path):
         grey = read(path).mean(-1)
@@ -196,9 +189,7 @@ def test_cue_conflicts_cross_every_shape_with_every_other_texture_and_show_it_at
         return power.ravel() / np.linalg.norm(power)
 
     spectra = {
-        split: np.array(
-            [[spectrum(p) for p in sorted((folder / split / c).iterdir())] for c in house.CATEGORIES]
-        )
+        split: np.array([[spectrum(p) for p in sorted((folder / split / c).iterdir())] for c in house.CATEGORIES])
         for split in ("train", "val", "texture-only", "shape-only")
     }
     templates = spectra["texture-only"].mean(1) - spectra["texture-only"].mean((0, 1))
@@ -253,9 +244,7 @@ def test_clips_are_named_as_in_toybox_and_move_as_named():
     assert drift("tx")[0] < 1 < 3 < drift("tx")[1]
     assert drift("ty")[1] < 1 < 3 < drift("ty")[0]
     for axis in "xyz":
-        plus, minus = (
-            labelled.motion(f"r{axis}{way}", 4, np.random.default_rng(0))[0] for way in ("plus", "minus")
-        )
+        plus, minus = (labelled.motion(f"r{axis}{way}", 4, np.random.default_rng(0))[0] for way in ("plus", "minus"))
         assert np.allclose(plus @ minus, np.eye(3)) and not np.allclose(plus, minus)
 
 
@@ -271,15 +260,11 @@ def test_the_command_writes_what_the_cache_holds_and_refuses_other_settings(tmp_
         main(["--out", str(tmp_path)])
 
 
-@pytest.mark.parametrize(
-    "flags", ["--steps 0", "--size 4", "--seed -1", "--instances 1", "--size 33 --parts all"]
-)
+@pytest.mark.parametrize("flags", ["--steps 0", "--size 4", "--seed -1", "--instances 1", "--size 33 --parts all"])
 def test_bad_flags_exit_with_status_2_and_write_nothing(flags, tmp_path):
     command = [sys.executable, "-m", "house", "--out", str(tmp_path / "out"), *flags.split()]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert (
-        result.returncode == 2 and result.stderr.startswith("error: ") and flags.split()[1] in result.stderr
-    )
+    assert result.returncode == 2 and result.stderr.startswith("error: ") and flags.split()[1] in result.stderr
     assert not (tmp_path / "out").exists()
 
 

@@ -64,9 +64,7 @@ def test_culling_gives_the_picture_of_testing_every_ray_against_every_solid(size
             some = world.kind == kind
             to_local = (world.axes / world.half[:, None])[..., some]
             origin = (to_local * (trace.tensor(pose[:3, None]) - world.centre[:, some])).sum(1)
-            depth = (
-                enter(origin[..., None], to_local.mT @ directions.T, world.taper[some, None]).cpu().numpy()
-            )
+            depth = enter(origin[..., None], to_local.mT @ directions.T, world.taper[some, None]).cpu().numpy()
             nearest = np.minimum(nearest, np.where(depth > trace.NEAR, depth, trace.FAR).min(0))
         found = trace.unpack(hits[:, frame].flatten())[0].cpu().numpy()
         assert (abs(found - nearest) > 0.002).sum() <= 1  # rounding can decide a grazing ray
@@ -93,9 +91,7 @@ def test_a_solid_casts_its_shadow_where_geometry_puts_it():
 
 
 def test_lightings_are_in_order_of_their_distance_from_the_default():
-    frames = indoors.render(
-        indoors.prepare(0, SKIES), house.poses(4096)[::64], 16, [DEFAULT, *house.LIGHTINGS]
-    )
+    frames = indoors.render(indoors.prepare(0, SKIES), house.poses(4096)[::64], 16, [DEFAULT, *house.LIGHTINGS])
     distances = abs(frames.astype(int) - frames[0]).mean((1, 2, 3, 4))
     assert len(house.LIGHTINGS) == 9 and list(house.LIGHTINGS) == sorted(house.LIGHTINGS)
     assert np.diff(distances).min() > 1

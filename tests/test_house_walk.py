@@ -27,9 +27,7 @@ def test_a_short_walk_visits_every_room_and_returns_to_earlier_views(seed):
     poses = house.poses(2048, seed)
     assert set(plan.room_at(poses[:, 0], poses[:, 1])) == set(range(len(plan.ROOMS)))
     some = poses[::8]
-    alike = (np.linalg.norm(some[:, None, :3] - some[:, :3], axis=-1) < 0.5) & (
-        angles(some[:, None], some) < 15
-    )
+    alike = (np.linalg.norm(some[:, None, :3] - some[:, :3], axis=-1) < 0.5) & (angles(some[:, None], some) < 15)
     assert np.triu(alike, 25).sum() >= 3  # at least 200 steps apart
 
 
@@ -71,7 +69,5 @@ def test_the_house_shows_every_category_and_the_walk_mostly_has_one_in_view():
 def test_older_groups_are_taller_and_faster():
     walks = [route.wander(3000, 0, gait) for _, gait in recordings.GROUPS]
     assert (np.diff([walk[:, 2].mean() for walk in walks]) > 0).all()
-    assert (
-        np.diff([np.linalg.norm(np.diff(walk[:, :3], axis=0), axis=1).mean() for walk in walks]) > 0
-    ).all()
+    assert (np.diff([np.linalg.norm(np.diff(walk[:, :3], axis=0), axis=1).mean() for walk in walks]) > 0).all()
     assert (np.diff([angles(walk[1:], walk[:-1]).mean() for walk in walks]) > 0).all()
