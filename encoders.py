@@ -1,6 +1,7 @@
 """The encoders, by name. Each maps images (n, 3, size, size), or a transformer clips, to features (n, width)."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -71,53 +72,58 @@ class GroupedBatchNorm(nn.BatchNorm2d):
             return self.forward(x[:, :, None, None])[:, :, 0, 0]
         if not self.training or self.groups == 1:
             return super().forward(x)
-        n, channels, height, width = x.shape
-        count = n // self.groups * height * width
-        grouped = x.permute(0, 2, 3, 1).reshape(self.groups, count, channels)  # no copy, as channels are last
         if torch.compiler.is_compiling():  # plain arithmetic, which fuses with its neighbours
+            grouped = _rows_by_group(x, self.groups)
             variance, mean = torch.var_mean(grouped.float(), dim=1, correction=0)
             scale = self.weight * (variance + self.eps).rsqrt()
-            out = (grouped * scale[:, None] + (self.bias - mean * scale)[:, None]).to(x.dtype)
+            out = _images_like(grouped * scale[:, None] + (self.bias - mean * scale)[:, None], x).to(x.dtype)
         else:
-            out, mean, inverse_std = _normalise_groups(grouped, self.weight, self.bias, self.eps)
-            variance = inverse_std.detach() ** -2 - self.eps
+            out, mean, variance = _NormaliseGroups.apply(x, self.weight, self.bias, self.groups, self.eps)
         if torch.is_grad_enabled():  # a momentum encoder has no use for running statistics
             assert self.running_mean is not None and self.running_var is not None
-            self.running_mean.lerp_(mean.detach().float().mean(0), 0.1)
-            self.running_var.lerp_(variance.detach().float().mean(0) * count / (count - 1), 0.1)
-        return out.view(n, height, width, channels).permute(0, 3, 1, 2)
+            count = x.numel() // x.shape[1] // self.groups
+            self.running_mean.lerp_(mean.detach().mean(0), 0.1)
+            self.running_var.lerp_(variance.detach().mean(0) * (count / (count - 1)), 0.1)
+        return out
+
+
+def _rows_by_group(images: Tensor, groups: int) -> Tensor:
+    """(n, channels, height, width) -> (groups, pixels, channels): no copy, as channels are last in memory."""
+    return images.permute(0, 2, 3, 1).reshape(groups, -1, images.shape[1])
+
+
+def _images_like(rows: Tensor, images: Tensor) -> Tensor:
+    return rows.view(images.permute(0, 2, 3, 1).shape).permute(0, 3, 1, 2)
 
 
 class _NormaliseGroups(torch.autograd.Function):
-    """Torch's own batch norm kernels on each group of (groups, count, channels), written into one output."""
+    """Torch's own batch-norm kernels, a group at a time, writing into one output."""
 
     @staticmethod
-    def forward(ctx, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[no-untyped-def]
-        out = torch.empty_like(x)
-        mean, inverse_std = weight.new_empty(2, len(x), len(weight))
-        for g in range(len(x)):
-            torch.native_batch_norm(
-                x[g], weight, bias, None, None, True, 0.0, eps, out=(out[g], mean[g], inverse_std[g])
-            )
-        ctx.save_for_backward(x, weight, mean, inverse_std)
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> tuple[Tensor, ...]:
+        out = torch.empty_like(x, memory_format=torch.channels_last)
+        rows, out_rows = _rows_by_group(x, groups), _rows_by_group(out, groups)
+        mean, inverse_std = weight.new_empty(2, groups, len(weight))
+        for g in range(groups):
+            outputs = (out_rows[g], mean[g], inverse_std[g])
+            torch.native_batch_norm(rows[g], weight, bias, None, None, True, 0.0, eps, out=outputs)
+        variance = inverse_std**-2 - eps
+        ctx.save_for_backward(rows, weight, mean, inverse_std)
         ctx.eps = eps
-        ctx.mark_non_differentiable(mean, inverse_std)
-        return out, mean, inverse_std
+        ctx.mark_non_differentiable(mean, variance)
+        return out, mean, variance
 
     @staticmethod
-    def backward(ctx, gradient: Tensor, *_: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:  # type: ignore[no-untyped-def]
-        x, weight, mean, inverse_std = ctx.saved_tensors
+    def backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        rows, weight, mean, inverse_std = ctx.saved_tensors
         parts = [
             torch.ops.aten.native_batch_norm_backward(
-                gradient[g], x[g], weight, None, None, mean[g], inverse_std[g], True, ctx.eps, [True] * 3
+                of_out, rows[g], weight, None, None, mean[g], inverse_std[g], True, ctx.eps, [True] * 3
             )
-            for g in range(len(x))
+            for g, of_out in enumerate(_rows_by_group(gradient, len(rows)))
         ]
-        of_x, of_weight, of_bias = (torch.stack(each) for each in zip(*parts, strict=True))
-        return of_x, of_weight.sum(0), of_bias.sum(0), None
-
-
-_normalise_groups = _NormaliseGroups.apply
+        of_rows, of_weight, of_bias = (torch.stack(each) for each in zip(*parts, strict=True))
+        return _images_like(of_rows, gradient), of_weight.sum(0), of_bias.sum(0), None, None
 
 
 def group_batch_norms(module: nn.Module, groups: int) -> nn.Module:

@@ -51,9 +51,8 @@ def tune(device: torch.device) -> None:
     if platform.libc_ver()[0] == "glibc":
         # Keep freed memory in the process. Otherwise each step's tensors are fresh pages, which the kernel
         # must map and zero: a fifth of a ResNet-50 step on a CPU.
-        trim_threshold, mmap_threshold = -1, -3
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX: large blocks come from the heap too
+        ctypes.CDLL(None).mallopt(-1, -1)  # M_TRIM_THRESHOLD: the heap never shrinks
 
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
