@@ -7,31 +7,40 @@ and times, and each frame is checked against its checksum when it is first read.
 """
 
 import hashlib
+import io
+import json
 import os
 import shutil
 import struct
 import tempfile
+import threading
 import time
+import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any
 
 import cv2
 import numpy as np
 
-from disk import cache_root, locked, read_json, require_space, write_json
+from disk import cache_root, locked, replacing, require_space, write_json
 from edges import edge_ratio
 from media import Framing, Video, read_image
 from messages import Progress, UserError, say, size_text
 from sources import MAX_FRAMES, Listing
 from workers import cores, in_order
 
-VERSION = 1  # raise it when the same files would give other pixels
+VERSION = 2  # raise it when the same files would give other pixels
 RAW_BUDGET = 50e9  # bytes of raw pixels; a dataset with more is kept as JPEG
 JPEG = [cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+COMMIT_SECONDS = 5.0  # the most work that a kill loses, beside the videos in hand
+LARGE_TABLE = 50_000  # rows; a smaller one is parsed afresh in a fraction of a second
 RECORD = np.dtype([("file", "<u4"), ("length", "<u4"), ("crc", "<u4"), ("height", "<u4")])
 
 
@@ -43,6 +52,10 @@ class Decoding:
     encoding: str  # "raw", "jpeg", or "edges" to keep each frame's edge ratio in place of its pixels
     fps: float | None = None  # videos are sampled by time,
     stride: int = 1  # or else by count
+
+    @property
+    def label(self) -> str:
+        return "measuring edge ratios" if self.encoding == "edges" else "decoding"
 
     def encode(self, picture: np.ndarray) -> tuple[bytes, int]:
         frame = self.framing(picture)
@@ -132,19 +145,39 @@ def _damaged(folder: Path) -> UserError:
 
 def _state(folder: Path) -> dict[str, Any]:
     try:
-        return read_json(folder / "state.json")
-    except UserError:
-        raise _damaged(folder) from None
+        state = json.loads((folder / "state.json").read_bytes())
+        if state.pop("check") == _digest(json.dumps(state).encode()):
+            return state
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        pass
+    raise _damaged(folder)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def _names_digest(names: list[str]) -> str:
+    return _digest(os.fsencode("\0".join(names)))
+
+
+def _stamp(listing: Listing) -> str:
+    """Changes when any file does. The status time gives away a copy that keeps the size and the date."""
+    root = os.open(listing.root, os.O_RDONLY)
+    try:
+        stats = (os.stat(name, dir_fd=root) for name in listing.names)
+        stamps = map(attrgetter("st_size", "st_mtime_ns", "st_ctime_ns"), stats)
+        return _digest(np.fromiter(chain.from_iterable(stamps), np.int64).tobytes())
+    except OSError as error:
+        raise UserError(f"cannot read {listing.root / error.filename} ({error.strerror})") from None
+    finally:
+        os.close(root)
 
 
 def cached(listing: Listing, decoding: Decoding) -> Cache:
     """The cache of these files, built or completed first if need be."""
-    root = os.fspath(listing.root.resolve())
-    names = _digest("\0".join(listing.names).encode(errors="surrogateescape"))
-    stats = (os.stat(f"{root}/{name}") for name in listing.names)
-    stamps = np.fromiter(((s.st_size, s.st_mtime_ns) for s in stats), (np.int64, 2), len(listing.names))
-    family = _digest(repr((VERSION, root, decoding, names)).encode())
-    folder = cache_root() / "frames" / f"{family}-{_digest(stamps.tobytes())}"
+    family = _digest(repr((VERSION, listing.root.resolve(), decoding, _names_digest(listing.names))).encode())
+    folder = cache_root() / "frames" / f"{family}-{_stamp(listing)}"
 
     def whole() -> bool:
         return (folder / "state.json").exists() and _state(folder)["files"] == len(listing.names)
@@ -156,78 +189,126 @@ def cached(listing: Listing, decoding: Decoding) -> Cache:
             if not whole():
                 _build(listing, decoding, folder)
     cache = Cache(folder)
-    for note in cache.notes if decoding.encoding != "edges" else []:
+    notes = cache.notes if decoding.encoding != "edges" else []
+    for note in notes[:10] + [f"{folder / 'state.json'} has {len(notes) - 10:,} more notes"] * (len(notes) > 10):
         say(f"note: {note}")
     return cache
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
+def cached_table(path: Path, names: list[str], settings: object, read: Callable[[], np.ndarray]) -> np.ndarray:
+    """`read()`, which parses `path` into a row for each of `names`. A large table is parsed only once."""
+    if len(names) < LARGE_TABLE:
+        return read()
+    key = _digest(repr((VERSION, _checksum(path), _names_digest(names), settings)).encode())
+    kept = cache_root() / "tables" / key / "rows.npz"
+    if not kept.exists():
+        rows = read()
+        with locked(kept.with_name(".lock")), replacing(kept) as file:
+            np.savez(file, rows=rows)
+    try:
+        with zipfile.ZipFile(kept) as archive:  # which checks what it reads against a checksum
+            return np.load(io.BytesIO(archive.read("rows.npy")))
+    except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
+        raise _damaged(kept.parent) from None
 
 
-def _decode(
-    path: Path, video: bool, decoding: Decoding, spill: Path
-) -> tuple[Iterator[tuple[bytes, int]], bytes, list[str]]:
-    """One file's entries, a checksum of its bytes, and what the user should know about it."""
-    with path.open("rb") as file:
-        checksum = hashlib.file_digest(file, "sha1").digest() if video else hashlib.sha1(file.read()).digest()
-    if not video:
-        return iter([decoding.encode(read_image(path, decoding.framing.short_side))]), checksum, []
+def _checksum(path: Path) -> bytes:
+    checksum = hashlib.sha1(usedforsecurity=False)
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(1 << 16):
+            checksum.update(block)
+    return checksum.digest()
 
-    # A video's frames wait in a nameless file until their turn: an hour of them would not fit in memory.
-    reader, waiting, shapes = Video(path), tempfile.TemporaryFile(dir=spill), []  # noqa: SIM115
-    for picture in reader.at_rate(decoding.fps) if decoding.fps else reader.every(decoding.stride):
+
+@dataclass(frozen=True)
+class _Decoded:
+    entries: Iterable[tuple[bytes, int]]
+    checksum: bytes  # of the file
+    notes: list[str]
+
+
+def _decode_video(path: Path, decoding: Decoding, spill: Path, stop: threading.Event) -> _Decoded:
+    # The frames wait in a nameless file until their turn: an hour of them would not fit in memory.
+    video, waiting, shapes = Video(path), tempfile.TemporaryFile(dir=spill), []  # noqa: SIM115
+    for picture in video.at_rate(decoding.fps) if decoding.fps else video.every(decoding.stride):
+        if stop.is_set():  # Python waits for its threads, so Ctrl-C would otherwise wait for the video's end
+            raise InterruptedError
         entry, height = decoding.encode(picture)
         shapes.append((waiting.write(entry), height))
-    notes = [note] if (note := reader.shortfall()) else []
-    if decoding.fps and reader.rate < 0.95 * decoding.fps:
-        notes.append(f"{path} has {reader.rate:.4g} frames a second, so at --fps {decoding.fps:g} some repeat")
 
     def entries() -> Iterator[tuple[bytes, int]]:
         with waiting:
             waiting.seek(0)
             yield from ((waiting.read(length), height) for length, height in shapes)
 
-    return entries(), checksum, notes
+    return _Decoded(entries(), _checksum(path), video.notes())
+
+
+def _decode_all(listing: Listing, decoding: Decoding, first: int, spill: Path) -> Generator[_Decoded, None, None]:
+    """The files from `first` on, up to one that cannot be read. Then the rest are tried, to name all at once."""
+    stop = threading.Event()
+
+    def decode(name: str) -> _Decoded | UserError:
+        path = listing.root / name
+        try:
+            if listing.videos:
+                return _decode_video(path, decoding, spill, stop)
+            return _Decoded([decoding.encode(read_image(path, decoding.framing.short_side))], _checksum(path), [])
+        except UserError as error:
+            return error
+
+    faults: list[str] = []
+    progress = Progress(decoding.label, len(listing.names), first)
+    try:
+        for result in in_order(decode, listing.names[first:], cores(), chunk=1 if listing.videos else 16):
+            progress.advance()
+            if isinstance(result, UserError):
+                if not faults:
+                    say(f"{result}. Looking for others; Ctrl-C stops")
+                faults.append(str(result))
+            elif not faults:
+                yield result
+    finally:
+        stop.set()
+    if faults:
+        raise UserError("\n".join([f"{len(faults):,} file(s) cannot be read:", *faults[:100]]))
+
+
+def _require_room(listing: Listing, decoding: Decoding, folder: Path, written: int) -> None:
+    pixels = decoding.framing.size**2 * (3 if decoding.framing.square else 5)
+    each = {"raw": pixels, "jpeg": pixels // 5, "edges": 8}[decoding.encoding] + RECORD.itemsize
+    sizes = expected_counts(listing, decoding.fps, decoding.stride) * each
+    waiting = int(np.sort(sizes)[-cores() - 1 :].sum()) if listing.videos else 0
+    require_space(folder, int(sizes.sum()) + waiting - written, f"the cache of {listing.root}")
+    size = size_text(sizes.sum())
+    say(f"{decoding.label}: {len(listing.names):,} files of {listing.root}, once, into {folder} ({size})")
 
 
 def _build(listing: Listing, decoding: Decoding, folder: Path) -> None:
-    state: dict[str, Any] = {
-        "source": str(listing.root),
-        "encoding": decoding.encoding,
-        "notes": [],
-        "digest": "",
-    }
-    state |= dict.fromkeys(("files", "frames", "bytes", "index_crc", "edges_crc"), 0)
+    state: dict[str, Any] = {"source": str(listing.root.resolve()), "encoding": decoding.encoding}
+    state |= {"notes": [], "digest": ""} | dict.fromkeys(("files", "frames", "bytes", "index_crc", "edges_crc"), 0)
     if (folder / "state.json").exists():
         state = _state(folder)
-    pixels = decoding.framing.size**2 * (3 if decoding.framing.square else 5)
-    each = {"raw": pixels, "jpeg": pixels // 5, "edges": 8}[decoding.encoding]
-    size = int(expected_counts(listing, decoding.fps, decoding.stride).sum()) * each
-    require_space(folder, size - state["bytes"], f"the cache of {listing.root}")
-    label = "measuring edge ratios" if decoding.encoding == "edges" else "decoding"
-    say(f"{label}: {len(listing.names):,} files of {listing.root}, once, into {folder} ({size_text(size)})")
-    progress = Progress(label, len(listing.names), state["files"])
+    _require_room(listing, decoding, folder, state["bytes"])
 
     def commit(*files: IO[bytes]) -> None:
         for file in files:
             file.flush()
             os.fsync(file.fileno())
-        write_json(folder / "state.json", state)
+        write_json(folder / "state.json", state | {"check": _digest(json.dumps(state).encode())})
 
-    with (folder / "frames.bin").open("ab") as frames, (folder / "index.bin").open("ab") as index:
-        frames.truncate(state["bytes"])
-        index.truncate(state["frames"] * RECORD.itemsize)
+    with (
+        (folder / "frames.bin").open("ab") as frames,
+        (folder / "index.bin").open("ab") as index,
+        closing(_decode_all(listing, decoding, state["files"], folder)) as files,
+    ):
+        for file, size in ((frames, state["bytes"]), (index, state["frames"] * RECORD.itemsize)):
+            if file.tell() < size:
+                raise _damaged(folder)
+            file.truncate(size)  # what a killed build wrote after its last commit
         committed = time.monotonic()
-        names = listing.names[state["files"] :]
-        decoded = in_order(
-            lambda name: _decode(listing.root / name, listing.videos, decoding, folder),
-            names,
-            cores(),
-            chunk=1 if listing.videos else 16,
-        )
-        for name, (entries, checksum, notes) in zip(names, decoded, strict=True):
-            for entry, height in entries:
+        for decoded in files:
+            for entry, height in decoded.entries:
                 record = struct.pack("<4I", state["files"], len(entry), zlib.crc32(entry), height)
                 index.write(record)
                 state["bytes"] += frames.write(entry)
@@ -235,11 +316,11 @@ def _build(listing: Listing, decoding: Decoding, folder: Path) -> None:
                 state["index_crc"] = zlib.crc32(record, state["index_crc"])
                 if decoding.encoding == "edges":
                     state["edges_crc"] = zlib.crc32(entry, state["edges_crc"])
+            name = os.fsencode(listing.names[state["files"]])
+            state["digest"] = _digest(state["digest"].encode() + name + decoded.checksum)
+            state["notes"] += decoded.notes
             state["files"] += 1
-            state["notes"] += notes
-            state["digest"] = _digest(state["digest"].encode() + os.fsencode(name) + checksum)
-            progress.advance()
-            if time.monotonic() - committed > 5:
+            if time.monotonic() - committed >= COMMIT_SECONDS:
                 commit(frames, index)
                 committed = time.monotonic()
         commit(frames, index)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import house
-from cache import Cache, Decoding, cached, choose_encoding, expected_counts
+from cache import Cache, Decoding, cached, cached_table, choose_encoding, expected_counts
 from curricula import DEFAULT_LIGHTING, developmental, epoch_settings, with_offer
 from edges import EDGE_SIZE, edge_ratio
 from media import Framing, Video, read_image, with_margin
@@ -175,12 +175,9 @@ def open_frames(
 ) -> Frames:
     """Check all that is quick to check, and only then decode."""
     recordings, of_file = listing.recordings()
-    if needs.ages and not any(age_group(name)[0] for name in recordings):
-        raise UserError(
-            f"{listing.root} says nothing of ages: name each person's folder as Homeview does (008MS is 8 weeks, "
-            "BR an adult), or the videos as SAYCam does (S_20130417_0600_01.mp4 is 6 months)"
-        )
-    poses = _poses(listing, of_file, needs, pose_file)
+    if needs.ages:
+        _check_ages(listing.root, recordings)
+    poses = _poses(listing, needs, pose_file)
     listings = {DEFAULT_LIGHTING: listing}
     for name in needs.lightings:
         listings[name] = alongside(listing, (find(listing.root, "lightings") or listing.root) / name, listing.names)
@@ -193,7 +190,7 @@ def open_frames(
 
     edges = None
     if needs.edges and not listing.videos and (table := find(listing.root, "edges.csv")):
-        edges = np.array(rows_by_file(table, ["edge_ratio"], listing.names)[1])[:, 0]
+        edges = cached_table(table, listing.names, "edges", lambda: _read_edges(table, listing.names))
     pixels = {name: store(files, cfg.frame_size, cfg.cache_encoding) for name, files in listings.items()}
     if needs.edges and edges is None:
         edges = store(listing, EDGE_SIZE, "edges").edge_ratios()
@@ -212,7 +209,30 @@ def open_frames(
     return Frames(recordings, recording, rate, pixels, between_pixels, between_row, poses, edges, fingerprint)
 
 
-def _poses(listing: Listing, recording: np.ndarray, needs: Needs, file: PoseFile | None) -> np.ndarray | None:
+def _check_ages(root: Path, recordings: list[str]) -> None:
+    ageless = [name for name in recordings if age_group(name)[0] is None]
+    if len(ageless) == len(recordings):
+        raise UserError(
+            f"{root} says nothing of ages: name each person's folder as Homeview does (008MS is 8 weeks, "
+            "BR an adult), or the videos as SAYCam does (S_20130417_0600_01.mp4 is 6 months)"
+        )
+    if ageless:
+        say(f"note: {len(ageless):,} recording(s) are in no age group and are left out, such as {root / ageless[0]}")
+
+
+def _read_edges(path: Path, names: list[str]) -> np.ndarray:
+    lines, rows = rows_by_file(path, ["edge_ratio"], names)
+    ratios = np.array(rows)[:, 0]
+    for row in np.flatnonzero((ratios < 0) | (ratios > 1))[:1]:
+        raise UserError(f"{path}, line {lines[row]}: an edge ratio is a share from 0 to 1, not {ratios[row]:g}")
+    return ratios
+
+
+def _poses(listing: Listing, needs: Needs, file: PoseFile | None) -> np.ndarray | None:
+    if listing.videos and (file or needs.poses):
+        raise UserError(
+            f"poses go with frames, but {listing.root} holds videos: save their frames as images, beside a poses.csv"
+        )
     if file is None and (needs.poses or needs.between) and (path := find(listing.root, "poses.csv")):
         file = PoseFile(path)
     if file is None:
@@ -222,9 +242,12 @@ def _poses(listing: Listing, recording: np.ndarray, needs: Needs, file: PoseFile
                 "file,x,y,z,qx,qy,qz,qw, or give a TUM trajectory with --poses"
             )
         return None
-    if listing.videos:
-        raise UserError(f"poses go with frames, but {listing.root} holds videos: save their frames as images")
-    poses = read_poses(file, listing.names)
+    poses = cached_table(file.path, listing.names, file, lambda: read_poses(file, listing.names))
+    if unknown := np.isnan(poses[:, 0]).sum():
+        say(
+            f"note: {unknown:,} of {len(poses):,} frames have no pose within {file.tolerance:g} s in {file.path}: "
+            "under ESS their only positive is their own key"
+        )
     # Distances are taken through squares, which coordinates as large as a map's would round away.
     poses[:, :3] -= np.nanmedian(poses[:, :3], axis=0).round()
     return poses
@@ -240,6 +263,8 @@ def _between(listing: Listing, recording: np.ndarray, poses: np.ndarray | None) 
     has_next = recording[1:] == recording[:-1]
     if poses is not None:
         has_next &= ~teleports(poses)
+        if jumps := np.count_nonzero((recording[1:] == recording[:-1]) & ~has_next):
+            say(f"note: the poses show {jumps:,} teleport(s), which get no in-between frame")
     rows = np.flatnonzero(has_next)
     between_row = np.full(len(recording), -1)
     between_row[rows] = np.arange(len(rows))

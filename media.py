@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # we name a broken video ourselves
 
@@ -19,6 +20,7 @@ from messages import UserError
 cv2.setNumThreads(0)  # our own workers run side by side, one thread each
 Image.MAX_IMAGE_PIXELS = 125_000_000  # Pillow refuses twice this, which is above any phone's 200 megapixels
 IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")  # none that calls another program
+MAX_BAD_PACKETS = 300  # in a row. OpenCV answers a damaged packet as it does the end of the file
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,10 @@ def _to_rgb(image: Image.Image) -> np.ndarray:
         full = 1.0 if image.mode == "F" else 65535.0
         image = Image.fromarray((np.asarray(image) * (255 / full)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+        opaque = "L" if image.mode in ("L", "LA") else "RGB"  # the mode that its profile is for
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert(opaque)
+    elif image.mode == "P":
+        image = image.convert("RGB")
     if profile and (transform := _to_srgb(profile, image.mode)):
         image = transform.apply(image)
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
@@ -107,14 +112,15 @@ class Video:
 
     def __init__(self, path: Path | str) -> None:
         self.path = path
-        # An absolute path, so that FFmpeg cannot take a file's name for an address.
-        self.capture = cv2.VideoCapture(os.fsencode(Path(path).absolute()), cv2.CAP_FFMPEG)  # type: ignore[call-overload]
+        # An absolute path, so that FFmpeg cannot take a file's name for an address. As bytes, which need not be UTF-8.
+        name: Any = os.fsencode(Path(path).absolute())
+        self.capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
         self.rate = self.capture.get(cv2.CAP_PROP_FPS)
         if not self.capture.isOpened() or not self.rate > 0:
             raise UserError(f"cannot read the video {path}: replace or remove it")
         self.capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         self.promised = max(int(self.capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
-        self.decoded = 0
+        self.decoded = self.damaged = self.repeated = 0
 
     def length(self) -> int:
         """The number of frames: the header's, or a count where it has none."""
@@ -123,7 +129,7 @@ class Video:
     def times(self) -> Iterator[float]:
         """Step through the frames, giving each one's time in seconds. `picture` converts the current one."""
         first = time = 0.0
-        while self.capture.grab():
+        while self._advance():
             stamp = self.capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             if self.decoded == 0:
                 first = stamp
@@ -133,6 +139,13 @@ class Video:
             yield time
         if self.decoded == 0:
             raise UserError(f"the video {self.path} has no frame that can be decoded: replace or remove it")
+
+    def _advance(self) -> bool:
+        for failures in range(MAX_BAD_PACKETS):
+            if self.capture.grab():
+                self.damaged += failures
+                return True
+        return False
 
     def picture(self) -> np.ndarray:
         ok, picture = self.capture.retrieve()
@@ -148,20 +161,46 @@ class Video:
         return cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
 
     def at_rate(self, fps: float, start: float = 0.0) -> Iterator[np.ndarray]:
-        """The frame nearest to each of the times start, start + 1/fps, ..."""
-        taken = 0
+        """What a player shows at the times start, start + 1/fps, ...: the nearest frame, held through a gap."""
+        half = 0.5 / self.rate
+        taken, shown, fresh = 0, None, False
+        previous, longest = 0.0, 2 * half
+
+        def until(end: float) -> Iterator[np.ndarray]:
+            nonlocal taken, fresh
+            while shown is not None and start + taken / fps < end:
+                self.repeated += not fresh
+                taken, fresh = taken + 1, False
+                yield shown
+
         for time in self.times():
-            picture = None
-            while start + taken / fps < time + 0.5 / self.rate:
-                picture = self.picture() if picture is None else picture
-                taken += 1
-                yield picture
+            yield from until(time - half)
+            previous, longest = time, max(longest, time - previous)
+            # Converting costs about as much as decoding, so pass over frames that the next will replace in time.
+            if shown is None or start + taken / fps < time + longest - half + 1e-6:
+                shown, fresh = self.picture(), True
+        yield from until(previous + half)
 
     def every(self, stride: int) -> Iterator[np.ndarray]:
         return (self.picture() for i, _ in enumerate(self.times()) if i % stride == 0)
 
     def shortfall(self) -> str | None:
         """After a whole pass: a note if frames are missing. Headers are often one or two out."""
+        if self.damaged:
+            return f"{self.path} is damaged in {self.damaged:,} place(s): {self.decoded:,} frames could be decoded"
         if self.decoded >= self.promised - 2:
             return None
-        return f"{self.path} promises {self.promised:,} frames, but only {self.decoded:,} could be decoded"
+        return (
+            f"{self.path} promises {self.promised:,} frames, but only {self.decoded:,} could be decoded: "
+            "it is cut short or trimmed, its frame rate varies, or its sound runs longer"
+        )
+
+    def notes(self) -> list[str]:
+        """After a whole pass: all that the user should know about the frames taken."""
+        notes = [note] if (note := self.shortfall()) else []
+        if self.repeated > 2:
+            notes.append(f"{self.path} has gaps or a lower rate than --fps, so {self.repeated:,} frames are repeats")
+        layout = int(self.capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)).to_bytes(8, "little", signed=True)
+        if layout.startswith(b"Y3") and layout[3] > 8:  # FFmpeg's tag for deep YUV; OpenCV tells no more than this
+            notes.append(f"{self.path} has {layout[3]}-bit colour. If it is HDR, it looks paler than in a player")
+        return notes

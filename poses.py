@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from messages import UserError, say
+from messages import UserError
 from tables import numbers, read_lines, rows_by_file
 
 COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw")
@@ -23,7 +23,7 @@ class PoseFile:
 def read_poses(file: PoseFile, names: Sequence[str]) -> np.ndarray:
     """A pose for each frame, from a table with a `file` column or from a TUM trajectory."""
     lines = read_lines(file.path)
-    is_table = any(re.search(r"(?i)(^|[,;\t|])[\" ]*file[\" ]*([,;\t|]|$)", line) for line in lines[:100])
+    is_table = any({"file", "qw"} <= set(re.split(r'[\s,;|"#]+', line.lower())) for line in lines[:100])
     if is_table or file.path.name.lower() == "poses.csv":
         where, values = rows_by_file(file.path, COLUMNS, names)
         return _unit_rotations(np.array(values), file.path, where)
@@ -32,8 +32,12 @@ def read_poses(file: PoseFile, names: Sequence[str]) -> np.ndarray:
 
 def _unit_rotations(poses: np.ndarray, path: Path, lines: Sequence[int]) -> np.ndarray:
     length = np.linalg.norm(poses[:, 3:], axis=1, keepdims=True)
-    for row in np.flatnonzero(length < 1e-6)[:1]:
-        raise UserError(f"{path}, line {lines[row]}: the quaternion is zero, which is no rotation")
+    # A spreadsheet that expects decimal commas reads 0.977076 as 977076, which must not be normalised away.
+    for row in np.flatnonzero((length < 0.1) | (length > 10))[:1]:
+        raise UserError(
+            f"{path}, line {lines[row]}: the quaternion's length is {length[row, 0] or 'zero'}, "
+            "but a rotation's is 1. Check qx, qy, qz and qw, and their decimal marks"
+        )
     return np.hstack([poses[:, :3], poses[:, 3:] / length])
 
 
@@ -49,11 +53,14 @@ def _match_trajectory(file: PoseFile, lines: list[str], names: Sequence[str]) ->
         if len(cells) != 8:
             raise UserError(f"{file.path}, line {line}: expected `time x y z qx qy qz qw`, found {len(cells)} values")
         time, *pose = numbers([cell.rstrip(",") for cell in cells], file.path, line)
-        if time in rows:
-            raise UserError(f"{file.path}, line {line}: this time already has a pose, on line {rows[time][0]}")
-        rows[time] = line, pose
+        first_line, first = rows.setdefault(time, (line, pose))
+        if first_line != line and not np.allclose(first, pose, rtol=0, atol=0.01):  # trackers repeat a time stamp
+            raise UserError(f"{file.path}, line {line}: this time already has another pose, on line {first_line}")
     if not rows:
-        raise UserError(f"{file.path} holds no poses: expected lines of `time x y z qx qy qz qw`")
+        raise UserError(
+            f"{file.path} holds no poses: expected lines of `time x y z qx qy qz qw`, "
+            f"or a table with the columns file,{','.join(COLUMNS)}"
+        )
     times = np.array(sorted(rows))
     poses = _unit_rotations(np.array([rows[t][1] for t in times]), file.path, [rows[t][0] for t in times])
     times += file.offset
@@ -67,14 +74,12 @@ def _match_trajectory(file: PoseFile, lines: list[str], names: Sequence[str]) ->
 
     nearest = np.searchsorted((times[1:] + times[:-1]) / 2, shot)
     unknown = ~(np.abs(times[nearest] - shot) <= file.tolerance)
-    lack = f"{unknown.sum():,} of {len(shot):,} frames have no pose within {file.tolerance:g} s in {file.path}"
     if unknown.mean() > 0.5:
         raise UserError(
-            f"{lack}. The frames run from {shot.min():.2f} to {shot.max():.2f} s and the poses from "
+            f"{unknown.sum():,} of {len(shot):,} frames have no pose within {file.tolerance:g} s in {file.path}. "
+            f"The frames run from {shot.min():.2f} to {shot.max():.2f} s and the poses from "
             f"{times[0]:.2f} to {times[-1]:.2f} s: set --pose-offset or --pose-tolerance"
         )
-    if unknown.any():
-        say(f"{lack}: under ESS their only positive is their own key")
     return np.where(unknown[:, None], np.nan, poses[nearest])
 
 

@@ -3,9 +3,10 @@
 import fnmatch
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from messages import UserError
 
 IMAGES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".gif")
 VIDEOS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv", ".3gp", ".ogv")
-UNREADABLE = (".heic", ".heif")  # pictures for certain, so never passed over in silence
+UNREADABLE = (".heic", ".heif", ".avif", ".jxl")  # pictures for certain, so never passed over in silence
 NOT_RECORDINGS = ("lightings", "between")
 MAX_FRAMES = 100_000_000
 
@@ -34,39 +35,54 @@ class Listing:
 
     def recordings(self) -> tuple[list[str], np.ndarray]:
         """The recordings' names, and for each file the index of its own: a video, or a folder of frames."""
-        index: dict[str, int] = {}
-        owners = self.names if self.videos else (name.rpartition("/")[0] for name in self.names)
-        of_file = np.array([index.setdefault(owner, len(index)) for owner in owners], dtype=np.int32)
-        return list(index), of_file
+        owners = self.names if self.videos else [name.rpartition("/")[0] for name in self.names]
+        index = {owner: i for i, owner in enumerate(dict.fromkeys(owners))}
+        return list(index), np.fromiter(map(index.__getitem__, owners), np.int32, len(owners))
 
 
 def natural_order(names: list[str]) -> list[str]:
     """img_9999 before img_10000. Names that are all decimal numbers, as times are, go by their value."""
-    if len(set("/".join(names).translate(str.maketrans("123456789", "0" * 9)).split("/"))) <= 1:
-        return sorted(names)  # one pattern and one width: the usual case, and quick for a million names
+    # The two usual cases come first, because they are quick for millions of names.
+    shapes = set("/".join(names).translate(str.maketrans("123456789", "0" * 9)).split("/"))
+    if len(shapes) <= 1:  # one pattern, and numbers of one width
+        return sorted(names)
+    patterns = {tuple(re.split("0+", shape)) for shape in shapes}
+    if len(patterns) == 1 and len(around := patterns.pop()) == 2:  # one pattern, with one number
+        number = slice(len(around[0]), -len(around[1]) or None)
+        values, lengths = np.array([int(name[number]) for name in names]), np.array([*map(len, names)])
+        if values.dtype == np.int64:
+            return np.array(names, dtype=object)[np.lexsort((-lengths, values))].tolist()
     if all(re.fullmatch(r"\d+(\.\d+)?\.[a-zA-Z]\w*", name) for name in names):
         return sorted(names, key=lambda name: (float(name.rpartition(".")[0]), name))
     return sorted(names, key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(24), name.casefold()), name))
 
 
 def entries(folder: Path) -> tuple[list[str], list[str]]:
-    """A folder's files and its subfolders, each in natural order, without hidden ones."""
-    files: list[str] = []
-    folders: list[str] = []
+    """A folder's pictures and videos, and its subfolders, each in natural order and without hidden ones."""
+    files, folders, kinds = [], [], IMAGES + VIDEOS + UNREADABLE
     with os.scandir(folder) as found:
         for entry in found:
-            if not entry.name.startswith(".") and entry.name not in ("__MACOSX", "@eaDir"):
-                (folders if entry.is_dir() else files).append(entry.name)
-    return natural_order(
-        [name for name in files if name.lower().endswith(IMAGES + VIDEOS + UNREADABLE)]
-    ), natural_order(folders)
+            if (name := entry.name)[0] == ".":
+                continue
+            if entry.is_dir():
+                folders += [name] * (name not in ("__MACOSX", "@eaDir"))
+            elif name.lower().endswith(kinds):
+                files.append(name)
+    return natural_order(files), natural_order(folders)
 
 
 def find(folder: Path, name: str) -> Path | None:
-    """The entry `name` of `folder`, in any letter case."""
+    """The subfolder or table `name` of `folder`, in any letter case."""
     if (folder / name).exists():
         return folder / name
-    return next((folder / other for other in os.listdir(folder) if other.lower() == name.lower()), None)
+    others = _beside_the_images(folder.absolute(), folder.stat().st_mtime_ns)
+    return next((folder / other for other in others if other.lower() == name.lower()), None)
+
+
+@lru_cache(maxsize=8)
+def _beside_the_images(folder: Path, changed: int) -> list[str]:
+    """Kept until the folder changes, since listing a million frames takes about a second."""
+    return sorted(name for name in os.listdir(folder) if not name.endswith(IMAGES))
 
 
 def require_folder(path: Path) -> None:
@@ -78,6 +94,8 @@ def walk(root: Path, skip: tuple[str, ...] = (), above: tuple[Path, ...] = ()) -
     """Every picture and video under `root`: a folder's own files, then its subfolders'."""
     if root.resolve() in above:
         raise UserError(f"{root} is a link to a folder that holds it: remove the link")
+    if (root / "schedule.csv").exists() and (root / "config.json").exists():
+        return  # a run folder kept beside the data, whose preview.png is no frame
     files, folders = entries(root)
     yield from files
     for folder in folders:
@@ -88,7 +106,7 @@ def walk(root: Path, skip: tuple[str, ...] = (), above: tuple[Path, ...] = ()) -
 def refuse_unreadable(root: Path, names: list[str]) -> None:
     for name in names:
         if name.lower().endswith(UNREADABLE):
-            raise UserError(f"{root / name} is HEIF, which cannot be read: export the pictures as JPEG")
+            raise UserError(f"{root / name} is in a format that cannot be read: export the pictures as JPEG or PNG")
 
 
 def scan(root: Path, pattern: str | None = None) -> Listing:
@@ -102,8 +120,9 @@ def scan(root: Path, pattern: str | None = None) -> Listing:
         raise UserError(f"{root} holds no images or videos" + (f" that match {pattern}" if pattern else ""))
     if len(names) > MAX_FRAMES:
         raise UserError(f"{root} holds {len(names):,} files, and the limit is {MAX_FRAMES:,}")
-    refuse_unreadable(root, names)
-    videos = [name for name in names if name.lower().endswith(VIDEOS)]
+    others = [name for name in names if not name.endswith(IMAGES)]  # usually none, of what may be millions
+    refuse_unreadable(root, others)
+    videos = [name for name in others if name.lower().endswith(VIDEOS)]
     if 0 < len(videos) < len(names):
         raise UserError(
             f"{root} holds both videos and images: pick one kind, as in --pattern '*{Path(videos[0]).suffix}'"
@@ -121,13 +140,17 @@ def _two_kinds(names: list[str]) -> tuple[str, str] | None:
     depth = [name for name in names if "depth" in name.lower()]
     if 0 < len(depth) < len(names):
         return next(name for name in names if "depth" not in name.lower()), depth[0]
-    by_number = defaultdict(list)
-    for name in names[:200] + names[max(200, len(names) // 2 - 200) :][:400]:
+    folder = names[0].rpartition("/")[0]
+    files = list(takewhile(lambda name: name.rpartition("/")[0] == folder, names)) if folder else names
+    if len(set("\0".join(files).translate(str.maketrans("", "", "0123456789")).split("\0"))) == 1:
+        return None  # the names differ in their numbers alone
+    first: dict[tuple[str, ...], str] = {}
+    twins = []
+    for name in files:
         folder, _, file = name.rpartition("/")
-        if digits := tuple(re.findall(r"\d+", file)):
-            by_number[folder, digits].append(name)
-    twins = [group for group in by_number.values() if len(group) > 1]
-    return (twins[0][0], twins[0][1]) if len(twins) >= 3 else None
+        if (digits := re.findall(r"\d+", file)) and first.setdefault((folder, *digits), name) != name:
+            twins.append((first[folder, *digits], name))
+    return twins[0] if len(twins) >= 3 else None
 
 
 def lighting_names(root: Path) -> list[str]:
@@ -149,7 +172,16 @@ def alongside(base: Listing, folder: Path, names: list[str]) -> Listing:
 
 
 def is_saycam(listing: Listing) -> bool:
-    return listing.videos and all(SAYCAM.fullmatch(Path(name).stem) for name in listing.names)
+    """Whether the videos are SAYCam's, which need a turn. A mixture would leave some upside down."""
+    if not listing.videos:
+        return False
+    others = [name for name in listing.names if not SAYCAM.fullmatch(Path(name).stem)]
+    if 0 < len(others) < len(listing.names):
+        raise UserError(
+            f"some videos in {listing.root} are named as SAYCam's, which are upside down, but {others[0]} is not: "
+            "rename or remove it, or set --rotate for all"
+        )
+    return not others
 
 
 def age_group(recording: str) -> tuple[str | None, str]:
