@@ -28,13 +28,19 @@ def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def file_name(text: str) -> str:
+    if not text or "/" in text or text.startswith("."):
+        raise argparse.ArgumentTypeError("must be a plain name, with no slash or leading dot")
+    return text
+
+
 def parser(description: str | None) -> argparse.ArgumentParser:
     return argparse.ArgumentParser(
         description=description, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
     )
 
 
-def add_machine_flags(parser: argparse.ArgumentParser, nproc: bool = True) -> Callable[..., argparse.Action]:
+def add_machine_flags(parser: argparse.ArgumentParser) -> Callable[..., argparse.Action]:
     add = parser.add_argument_group("machine (these never count as other settings)").add_argument
     add("--device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
     add("--precision", choices=("float32", "bfloat16"), help="default: bfloat16 where the hardware has it")
@@ -44,6 +50,6 @@ def add_machine_flags(parser: argparse.ArgumentParser, nproc: bool = True) -> Ca
         type=ranged(int, 0, 1024),
         help="threads a process that load data; default: by the cores",
     )
-    if nproc:
-        add("--nproc", type=ranged(int, 1, 256), help="processes on this machine; default: one a GPU, or 1")
+    add("--nproc", type=ranged(int, 1, 256), help="processes on this machine; default: one a GPU, or 1")
+    add("--checkpoint-seconds", type=ranged(float, 0, 10**7), default=60.0, help="time between checkpoints (60)")
     return add

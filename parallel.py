@@ -66,6 +66,10 @@ def total(values: Tensor) -> Tensor:
     return values
 
 
+def barrier() -> None:
+    total(torch.zeros(1))
+
+
 def everyones(value: Any) -> list[Any]:
     """Each process's plain `value`, in order of rank."""
     values = [value] * world()
@@ -157,5 +161,5 @@ def _join(work: Callable[..., None], args: tuple, device: torch.device, meeting:
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(backend, timeout=timedelta(hours=2), **meeting)
     work(device, *args)
-    total(torch.zeros(1))  # nobody leaves while another is still talking
+    barrier()  # nobody leaves while another is still talking
     dist.destroy_process_group()

@@ -83,10 +83,36 @@ class Config:
     mask_ratio: float | None = None
 
     @property
+    def is_video(self) -> bool:
+        return self.sample in ("lag", "clip")
+
+    @property
     def steps(self) -> int:
         assert self.steps_per_epoch is not None
         return self.epochs * self.steps_per_epoch
 
+
+@dataclass(frozen=True)
+class Protocol:
+    """How a linear probe is trained. Those without epochs are solved on standardised features of plain views."""
+
+    name: str
+    epochs: int = 0
+    batch_size: int = 0
+    lr: float = 0.0
+    drops: tuple[float, ...] = ()  # the shares of the epochs after which the rate is multiplied by `drop`
+    drop: float = 1.0
+    l2: float = 0.0  # the objective is the mean loss + l2 / 2 x the squared weights
+    cache_views: int = 0
+    test_blur: int = 0
+
+
+PROTOCOLS = {
+    "sgd": Protocol("sgd", epochs=50, batch_size=256, lr=30.0, drops=(30 / 50, 40 / 50), drop=0.1),  # Appendix A.1
+    "adam": Protocol("adam", epochs=25, batch_size=256, lr=5e-4, drops=(23 / 25, 24 / 25), drop=0.2),  # A.2
+    "hinge": Protocol("hinge", l2=1e-4),  # the video study
+    "quick": Protocol("quick", l2=1e-2),
+}
 
 MOCO_V2 = Augment(crop=0.2, jitter_p=0.8, grey_p=0.2, blur_p=0.5, flip_p=0.5)
 VIDEO = Augment(mean=(0.5, 0.5, 0.5), std=(0.25, 0.25, 0.25))

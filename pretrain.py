@@ -85,7 +85,6 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
     add = flags.add_machine_flags(parser)
     add("--compile", action=argparse.BooleanOptionalAction, help="torch.compile; default: for long runs on a GPU")
-    add("--checkpoint-seconds", type=ranged(float, 0, 10**7), default=60.0, help="time between checkpoints (60)")
     add("-p", "--print-freq", type=ranged(int, 1, 10**9), help="steps between progress lines; default: 10 seconds")
     return parser.parse_args(argv)
 # fmt: on

@@ -210,7 +210,7 @@ def train(device: torch.device, cfg: Config, frames: Frames, run: Path, args: ar
                 save(done)
                 saved = time.monotonic()
             if stopping and done < cfg.steps:
-                parallel.total(torch.zeros(1))  # the others wait until the checkpoint is whole
+                parallel.barrier()  # the others wait until the checkpoint is whole
                 raise Stopped
     if first:
         checkpoints.save_encoder(run / "backbone.pt", learner.encoder)

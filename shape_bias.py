@@ -1,0 +1,142 @@
+"""Does a model go by shape or by texture? (Appendix F, after Geirhos et al. 2019)
+
+    python shape_bias.py RUN [RUN ...] [--stimuli DIR]
+
+With --stimuli it uses a run's ImageNet probe, from linear_eval.py, or the 1,000-way head of outside
+weights. Without, it uses the house's cue-conflict set, and fits that set's probe if the run has none.
+"""
+
+import argparse
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+import flags
+import subjects
+from disk import read_json, write_json
+from messages import UserError, exit_with, report, say
+from presets import PROTOCOLS
+from subjects import Subject
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = flags.parser(__doc__)
+    subjects.add_flags(parser)
+    parser.add_argument("--stimuli", type=flags.path, help="images named <shape><i>-<texture><j>.png")
+    parser.add_argument("--probe", type=flags.file_name, help="the name of the ImageNet result, if there are several")
+    parser.add_argument("--name", type=flags.file_name, default="shape-bias", help="of the result")
+    flags.add_machine_flags(parser)
+    return parser.parse_intermixed_args(argv)
+
+
+def imagenet_head(subject: Subject, probe: str | None, outside: bool) -> tuple[str, dict[str, Any]]:
+    """(its name, its weights): the subject's probe over ImageNet's classes, or outside weights' own head."""
+    import checkpoints
+    from cue_conflict import is_imagenet
+    from encoders import initial_encoder
+
+    if outside and subject.weights and not probe:
+        head = checkpoints.load_encoder(initial_encoder(subject.cfg)[0], subject.weights)
+        if "weight" in head and len(head["weight"]) == 1000:
+            return "the weights' own", head
+    if probe and not subject.result(probe).exists():
+        raise UserError(f"there is no result {subject.result(probe)}")
+    heads, others = {}, []
+    for path in [subject.result(probe)] if probe else sorted(subject.folder.glob("eval/*.json")):
+        result = read_json(path)
+        if "top1" in result and result["encoder"] == subject.identity and not result["protocol"]["test_blur"]:
+            head = checkpoints.load(path.with_suffix(".pt"))
+            if is_imagenet(head["classes"]):
+                heads[path.stem.removesuffix(subject.suffix)] = head
+            else:
+                others.append(f"; {path.stem} is over {len(head['classes'])} other classes")
+    if len(heads) > 1:
+        raise UserError(f"{subject.folder} has several ImageNet probes ({', '.join(heads)}): pick one with --probe")
+    if not heads:
+        raise UserError(
+            f"--stimuli needs a probe over ImageNet's 1,000 classes, and {subject.folder} has none{''.join(others)}. "
+            "Run linear_eval.py with --data set to ImageNet first"
+        )
+    return heads.popitem()
+
+
+def logits_of(group: list[Subject], heads: list[dict], root: Path, files: list[str], args: argparse.Namespace) -> list:
+    """(files, classes) for each subject. An image is never cropped, and resized only to a model of another size."""
+    import numpy as np
+    import torch
+
+    import evaluation
+    import hardware
+    from features import Split, chunk_size
+    from media import Framing, read_image, resize
+
+    device, size = hardware.pick_device(args.device), group[0].cfg.image_size
+    encoders = evaluation.frozen(group, device, args)
+    split = Split(
+        np.zeros(len(files)), lambda i: [resize(read_image(root / files[i]), size, size)], Framing(size, size)
+    )
+    step = chunk_size(split, encoders)
+    batches = ((np.arange(len(files))[start : start + step], [0]) for start in range(0, len(files), step))
+    features = zip(*(by_encoder for (by_encoder,) in encoders.stream(split, batches)), strict=True)
+    return [
+        evaluation.as_head(head, device)(torch.cat(parts)).detach().cpu().numpy()
+        for head, parts in zip(heads, features, strict=True)
+    ]
+
+
+def score(group: list[Subject], args: argparse.Namespace) -> None:
+    import numpy as np
+
+    import checkpoints
+    import cue_conflict
+    import evaluation
+    import tasks
+
+    cfg, single = group[0].cfg, {}
+    if args.stimuli:
+        root, name, categories = args.stimuli, args.stimuli.resolve().name, list(cue_conflict.IMAGENET_CATEGORIES)
+        conflicts = cue_conflict.stimuli(root, categories)
+        probes, heads = zip(*(imagenet_head(each, args.probe, bool(args.pretrained)) for each in group), strict=True)
+    else:
+        task = tasks.house_task("cues", cfg.preset, cfg.image_size)
+        root, name, categories = task.root, "cues", task.classes
+        evaluation.score(group, task, PROTOCOLS[cfg.probe], name, args)
+        probes = (name,) * len(group)
+        heads = tuple(checkpoints.load(each.result(name).with_suffix(".pt")) for each in group)
+        conflicts = {f"conflict/{k}": v for k, v in cue_conflict.stimuli(root / "conflict", categories).items()}
+        single = {cue: dict(tasks.by_class(root, root / cue)) for cue in ("shape-only", "texture-only")}
+    files = [*conflicts, *(file for examples in single.values() for file in examples)]
+    digest = hashlib.sha256(repr([(file, os.path.getsize(root / file)) for file in files]).encode())
+    described = {"name": name, "fingerprint": digest.hexdigest()[:16], "classes": len(categories)}
+
+    for subject, probe, logits in zip(group, probes, logits_of(group, list(heads), root, files, args), strict=True):
+        answers = cue_conflict.imagenet_answers(logits) if args.stimuli else [categories[i] for i in logits.argmax(1)]
+        result = cue_conflict.measure(list(conflicts.values()), answers[: len(conflicts)], categories)
+        if single:
+            answer_to = dict(zip(files, answers, strict=True))
+            correct = {
+                cue: np.array([answer_to[f] == label for f, label in each.items()]) for cue, each in single.items()
+            }
+            result = cue_conflict.with_single_cues(result, correct, chance=100 / len(categories))
+        protocol = read_json(subject.result(probe))["protocol"] if subject.result(probe).exists() else {"name": probe}
+        stamp = {"encoder": subject.identity, "task": described, "protocol": protocol}
+        path = subject.result(args.name)
+        evaluation.is_stored(path, stamp)  # which refuses to replace a result of another kind
+        write_json(path, result := result | {"epoch": subject.epoch, "probe": probe, **stamp})
+        if result["shape_bias"] is None:
+            say(f"{subject.folder} gets no shape bias: {result['reason']}")
+        report({"run": str(subject.folder), "name": path.stem, **result})
+
+
+def main(argv: list[str]) -> None:
+    args = parse(argv)
+    if args.probe and not args.stimuli:
+        raise UserError("--probe names an ImageNet probe, which goes with --stimuli")
+    everyone = subjects.from_flags(args, own_data=bool(args.stimuli), with_kept=False)
+    for group in subjects.alike(everyone):
+        score(group, args)
+
+
+if __name__ == "__main__":
+    exit_with(main)

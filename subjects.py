@@ -1,0 +1,88 @@
+"""Which encoders an evaluation scores: those of runs, their untrained starts, or outside weights."""
+
+import argparse
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import flags
+import presets
+import runs
+from messages import UserError
+from presets import Config
+
+MOST_AT_ONCE = 32  # encoders that share a pass over the data
+
+
+@dataclass(frozen=True)
+class Subject:
+    folder: Path  # its results go to eval/ in here
+    cfg: Config
+    weights: Path | None  # None is the encoder at initialisation
+    epoch: int | None  # of pretraining
+    suffix: str = ""  # of its results' names
+
+    def result(self, name: str) -> Path:
+        return self.folder / "eval" / f"{name}{self.suffix}.json"
+
+    @cached_property
+    def identity(self) -> str:
+        """It changes with the weights, so that a stored result is never taken for another encoder's."""
+        if self.weights is None:
+            return f"untrained {self.cfg.arch}, seed {self.cfg.seed}"
+        with self.weights.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("encoders").add_argument
+    add("runs", nargs="*", type=flags.path, metavar="RUN", help="finished run folders")
+    add("--untrained", action="store_true", help="score the same architecture and seed at initialisation instead")
+    add("--pretrained", type=flags.path, help="outside weights: a torchvision state dict, MoCo's checkpoint or ours")
+    add("-a", "--arch", help="of --pretrained")
+    add("--out", type=flags.path, help="the folder for the results of --pretrained")
+    add("--image-size", type=flags.ranged(int, 16, flags.MAX_IMAGE_SIZE), help="default: the run's, or 224")
+    add("--preset", choices=presets.PRESETS, help="whose probe and house sets to use; default: the run's")
+
+
+def from_flags(args: argparse.Namespace, own_data: bool, with_kept: bool) -> list[Subject]:
+    if bool(args.runs) == bool(args.pretrained) or not bool(args.pretrained) == bool(args.arch) == bool(args.out):
+        raise UserError("give either run folders, or --pretrained FILE --arch NAME --out DIR")
+    if args.pretrained:
+        if not args.pretrained.is_file():
+            raise UserError(f"there is no file {args.pretrained}")
+        preset = args.preset or ("paper" if own_data else "demo")
+        cfg = presets.resolve("moco", preset, arch=args.arch, image_size=args.image_size or 224)
+        finals = [Subject(args.out, cfg, args.pretrained, None)]
+    else:
+        finals = [_of_run(run, args) for run in {run.resolve(): run for run in args.runs}.values()]
+    if args.untrained:
+        return [replace(final, weights=None, epoch=0, suffix="-untrained") for final in finals]
+    kept = [
+        replace(final, weights=path, epoch=int(path.stem.removeprefix("epoch-")), suffix=f"-{path.stem}")
+        for final in (finals if with_kept and args.runs else [])
+        for path in sorted(final.folder.glob("encoders/epoch-[0-9]*.pt"))
+    ]
+    return kept + finals
+
+
+def alike(subjects: list[Subject]) -> list[list[Subject]]:
+    """Groups that take the same views and the same probe, and so can share one pass over the data."""
+    groups = defaultdict(list)
+    for subject in subjects:
+        cfg = subject.cfg
+        groups[cfg.preset, cfg.probe, cfg.image_size, cfg.clip_frames, cfg.is_video].append(subject)
+    return [group[i : i + MOST_AT_ONCE] for group in groups.values() for i in range(0, len(group), MOST_AT_ONCE)]
+
+
+def _of_run(run: Path, args: argparse.Namespace) -> Subject:
+    cfg = runs.settings_of(run)
+    if not args.untrained and not runs.is_finished(run):
+        raise UserError(f"{run} has not finished: it has no backbone.pt. Its pretrain.py command goes on with it")
+    if args.image_size not in (None, cfg.image_size) and cfg.bn_groups is None:
+        raise UserError(f"{run} is a transformer's, whose positions fit {cfg.image_size} px only: drop --image-size")
+    if args.preset:
+        cfg = replace(cfg, preset=args.preset, probe=presets.resolve(cfg.learner, args.preset).probe)
+    return Subject(run, replace(cfg, image_size=args.image_size or cfg.image_size), run / "backbone.pt", cfg.epochs)
