@@ -10,6 +10,8 @@ import house
 from cache import Cache, Decoding, cached, cached_table, choose_encoding, expected_counts
 from curricula import DEFAULT_LIGHTING, developmental, epoch_settings, with_offer
 from edges import EDGE_SIZE, edge_ratio
+from house.recordings import GROUPS, cast
+from house.route import wander
 from media import Framing, Video, read_image, with_margin
 from messages import UserError, say
 from poses import PoseFile, halfway, read_poses, teleports
@@ -145,8 +147,8 @@ def load(cfg: Config, origin: Origin, dry_run: bool = False) -> tuple[Config, Fr
 
     pose_file = PoseFile(origin.poses, origin.pose_offset, origin.pose_tolerance) if origin.poses else None
     frames = open_frames(cfg, listing, needs, pose_file, dry_run)
-    if dry_run and origin.folder is None and needs.poses and not needs.ages:
-        frames = replace(frames, poses=house.poses(cfg.house_steps))
+    if dry_run and origin.folder is None and needs.poses:
+        frames = replace(frames, poses=_house_poses(cfg, needs, frames.recordings))
     if cfg.steps_per_epoch is None:
         cfg = replace(cfg, steps_per_epoch=max(len(frames) // cfg.batch_size, 1))
     return cfg, frames
@@ -168,6 +170,14 @@ def _house(cfg: Config, needs: Needs, dry_run: bool) -> Listing:
         listing = scan(house.walk(cfg.house_steps, cfg.frame_size, every=every, **parts))  # type: ignore[arg-type]
         picks = np.minimum(np.arange(cfg.house_steps) // every, len(listing.names) - 2)
     return replace(listing, names=[listing.names[i] for i in picks]) if dry_run else listing
+
+
+def _house_poses(cfg: Config, needs: Needs, recordings: list[str]) -> np.ndarray:
+    """Every frame's pose, so that a dry run gives the run's own share of positives."""
+    if not needs.ages:
+        return house.poses(cfg.house_steps)
+    people = {person.name.split("/")[0]: person for person in cast(len(recordings) // len(GROUPS))}
+    return np.vstack([wander(cfg.house_person_frames, 0, people[r].gait, people[r].walker) for r in recordings])
 
 
 def open_frames(

@@ -5,21 +5,32 @@ import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # we name a broken video ourselves
+os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
 
 import cv2
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
-from messages import UserError
+from messages import UserError, say
 
 cv2.setNumThreads(0)  # our own workers run side by side, one thread each
 Image.MAX_IMAGE_PIXELS = 125_000_000  # Pillow refuses twice this, which is above any phone's 200 megapixels
 IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")  # none that calls another program
+# By EXIF orientation. Pillow's exif_transpose also rewrites the other tags, and fails on cameras' odd ones.
+UPRIGHT: dict[Any, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 MAX_BAD_PACKETS = 300  # in a row. OpenCV answers a damaged packet as it does the end of the file
 
 
@@ -71,13 +82,26 @@ def read_image(path: Path | str, short_side: int | None = None) -> np.ndarray:
     with open(path, "rb") as file:
         try:
             image: Image.Image = Image.open(file, formats=IMAGE_FORMATS)
+            if image.format == "JPEG":
+                _require_end(file)
             if short_side:
                 image.draft(None, (2 * short_side, 2 * short_side))
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
+            image.load()  # which turns a TIFF, and then drops its tag
+            turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation))
+            return _to_rgb(image if turn is None else image.transpose(turn))
         except (OSError, SyntaxError, ValueError, struct.error, Image.DecompressionBombError) as error:
             cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
             raise UserError(f"cannot read {path} ({cause}): replace or remove it") from None
+
+
+def _require_end(jpeg: IO[bytes]) -> None:
+    """A broken copy can leave a file of full length that ends in zeros, which decode without complaint."""
+    pixels = jpeg.tell()
+    jpeg.seek(-16, os.SEEK_END)
+    if not any(jpeg.read()):
+        jpeg.seek(pixels)
+        if b"\xff\xd9" not in jpeg.read():
+            raise OSError("image file is truncated")
 
 
 def _to_rgb(image: Image.Image) -> np.ndarray:
@@ -107,14 +131,24 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         return None  # viewers, too, pass over a profile that does not fit the picture
 
 
+@cache
+def _warn_of_old_opencv() -> None:
+    if (cv2.getVersionMajor(), cv2.getVersionMinor()) < (5, 1):
+        say(
+            f"warning: OpenCV {cv2.__version__} misreads some videos with no error (HD colours up to 4.12, "
+            "interlaced video from 4.13 to 5.0). Install 5.1 or later, and then clear the cache"
+        )
+
+
 class Video:
     """One pass over a video. Its header's frame count is only a hint: frames are decoded to the end."""
 
     def __init__(self, path: Path | str) -> None:
+        _warn_of_old_opencv()
         self.path = path
-        # An absolute path, so that FFmpeg cannot take a file's name for an address. As bytes, which need not be UTF-8.
-        name: Any = os.fsencode(Path(path).absolute())
-        self.capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
+        # An absolute path, so that FFmpeg cannot take a file's name for an address. As bytes if it is not UTF-8.
+        name: Any = str(Path(path).absolute())
+        self.capture = cv2.VideoCapture(name if name.isprintable() else os.fsencode(name), cv2.CAP_FFMPEG)
         self.rate = self.capture.get(cv2.CAP_PROP_FPS)
         if not self.capture.isOpened() or not self.rate > 0:
             raise UserError(f"cannot read the video {path}: replace or remove it")
