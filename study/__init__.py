@@ -1,0 +1,1 @@
+"""Behind run_all.sh. grid -> plan -> jobs, run by a pool -> results -> tables and figures -> report."""

@@ -1,0 +1,94 @@
+"""A job trains and scores one run, or surveys one dataset. Jobs are independent, and each resumes."""
+
+import traceback
+from pathlib import Path
+
+import runs
+from disk import write_text
+from messages import Stopped, UserError, explain, say
+from study import grid
+from study.plan import Plan, failure_file, run_folder, score_name, survey_job, unplanned
+
+
+def survey_file(out: Path, name: str) -> Path:
+    return out / "data" / name / ("pca.json" if name == "pca" else "survey.json")
+
+
+def _survey_of(plan: Plan, job: str) -> str | None:
+    return next((name for name in plan.surveys if survey_job(name) == job), None)
+
+
+def unscored(out: Path, plan: Plan, job: str) -> list[tuple[str, bool]]:
+    """(task, untrained) for each evaluation that the run lacks. Shape bias comes after the probe that it uses."""
+    run = plan.runs[job]
+
+    def lacks(task: str, epochs: list[int | None]) -> bool:
+        files = (run_folder(out, job) / "eval" / f"{score_name(plan.study, task, epoch)}.json" for epoch in epochs)
+        return not all(file.is_file() for file in files)
+
+    found = [(task, False) for task in run.tasks if lacks(task, [None] if task == grid.SHAPE else [None, *run.kept])]
+    found += [(task, True) for task in run.untrained if lacks(task, [0])]
+    return sorted(found, key=lambda pair: pair[0] == grid.SHAPE)
+
+
+def is_trained(out: Path, plan: Plan, job: str) -> bool:
+    """Finished, and with the plan's settings. Otherwise pretrain.py trains it, or says what is wrong with it."""
+    folder = run_folder(out, job)
+    try:
+        return runs.is_finished(folder) and not unplanned(plan.runs[job], runs.read_config(folder))
+    except UserError:
+        return False
+
+
+def is_done(out: Path, plan: Plan, job: str) -> bool:
+    if survey := _survey_of(plan, job):
+        return survey_file(out, survey).is_file()
+    return is_trained(out, plan, job) and not unscored(out, plan, job)
+
+
+def work(out: Path, plan: Plan, job: str, machine: list[str]) -> None:
+    if survey := _survey_of(plan, job):
+        from study.survey import write_survey
+
+        write_survey(plan.study, survey, survey_file(out, survey))
+        return
+    import linear_eval
+    import pretrain
+    import shape_bias
+
+    folder = run_folder(out, job)
+    if not runs.is_finished(folder) and any(folder.glob("eval/*.json")):
+        raise UserError(f"{folder} has scores but no backbone.pt: put that back, or delete the folder to train it anew")
+    if not is_trained(out, plan, job):
+        pretrain.main([*plan.runs[job].flags, f"--out={folder}", *machine, "--nproc", "1"])
+    for task, untrained in unscored(out, plan, job):
+        flags = [str(folder), *grid.task_flags(plan.study, task), *["--untrained"] * untrained, *machine]
+        if task == grid.SHAPE:
+            shape_bias.main(flags)
+        else:
+            linear_eval.main([*flags, "--nproc", "1"])
+
+
+def attempt(out: Path, plan: Plan, job: str, machine: list[str]) -> str | None:
+    """Do the job, and return why it failed if it did. The report shows that reason until the next attempt."""
+    if job not in plan.runs and not _survey_of(plan, job):
+        raise UserError(f"the study in {out} has no job {job}: --list prints them")
+    failure_file(out, job).unlink(missing_ok=True)
+    try:
+        work(out, plan, job, machine)
+        if not is_done(out, plan, job):
+            raise UserError("it ended without writing all its results")
+        return None
+    except Stopped:
+        raise
+    except (Exception, SystemExit) as error:
+        if (reason := explain(error)) is None:
+            traceback.print_exc()
+            reason = f"{type(error).__name__}: {error}"
+    say(f"error: {reason}")
+    return record_failure(out, job, reason)
+
+
+def record_failure(out: Path, job: str, reason: str) -> str:
+    write_text(failure_file(out, job), reason)
+    return reason

@@ -1,0 +1,213 @@
+"""The papers' tables, from our runs, with the papers' own figures beside them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+from study import grid, published, wording
+from study.grid import Block
+from study.plan import UNTRAINED
+from study.results import Results, Sample
+from study.sheets import PAPERS, Cell, Table, Value
+
+Log = list[dict[str, Any]]
+TITLES = {
+    "2": "Table 2. Blur, movement and lighting",
+    "3": "Table 3. Scene complexity",
+    "4": "Table 4. Temp-MoCo under movement and complexity",
+    "5": "Table 5. BYOL under movement and complexity",
+    "6": "Table 6. Convergence of the loss",
+    "7": "Table 7. MoCo with a queue 16 times as long",
+    "8": "Table 8. Temp-MoCo with twice the budget",
+    "S1": "Table S1. Retrieval after each stage (SSv2 in the paper)",
+    "S2": "Table S2. Retrieval after each stage (UCF101 in the paper)",
+    "S3": "Table S3. The people filmed",
+    "S4": "Table S4. The fall in loss in each stage",
+    "age": "Linear probes after the age curriculum",
+    "controls": "Controls for motion and for edge density",
+    "ablations": "Ablations of Figures S3 to S5",
+    "shape": "Shape bias",
+    grid.OWN: "Your learners and curricula",
+}
+
+
+def final_loss(log: Log) -> float:
+    return log[-1]["loss"]
+
+
+def convergence(log: Log, share: float) -> float | str:
+    """Appendix D: the fall in loss over the last `share` of the epochs, in percent of the whole fall."""
+    last = min(max(round(share * len(log)), 1), len(log) - 1)
+    whole = log[0]["loss"] - log[-1]["loss"]
+    return 100 * (log[-1 - last]["loss"] - log[-1]["loss"]) / whole if whole > 0 else "did not fall"
+
+
+def stage_drop(log: Log, stage: int) -> float | str:
+    """100 x the mean loss over a stage's first fifth less that over its last: the authors' stage has 5 epochs."""
+    losses = [line["loss"] for line in log if 3 * line["epoch"] // len(log) == stage]
+    fifth = max(len(losses) // 5, 1)
+    return 100 * (fmean(losses[:fifth]) - fmean(losses[-fifth:])) if len(losses) > 1 else "too short"
+
+
+def _cell(samples: dict[str, Sample], arm: str, digits: int = 2) -> Cell:
+    return samples[arm].value(digits) if arm in samples else None
+
+
+def no_gain(results: Results, blocks: Sequence[Block], tasks: Sequence[str]) -> list[str]:
+    """A curriculum cannot be seen to change what was never learned."""
+    found = []
+    for block, task in ((b, t) for b in blocks if b.untrained for t in tasks if t in b.tasks and t != grid.SHAPE):
+        means = {arm: fmean(sample.values) for arm, sample in results.scores(block, task).items() if sample.values}
+        if UNTRAINED in means and len(means) > 1 and means[UNTRAINED] >= max(means.values()):
+            found.append(f"{wording.block_title(block)} on {grid.task_title(results.plan.study, task)}")
+    if not found:
+        return []
+    return [
+        f"No mode beats the untrained encoder, so the order can have shown little: {'; '.join(dict.fromkeys(found))}."
+    ]
+
+
+def scores_table(results: Results, name: str, blocks: Sequence[Block], tasks: Sequence[str]) -> Table:
+    """The layout of Tables 2 to 5, 7 and 8: a row a mode, with the last epoch's loss and each task's score."""
+    study, rows, theirs = results.plan.study, [], []
+    with_loss = name != "shape"
+    for block in blocks:
+        losses = results.from_logs(block, final_loss)
+        scores = [results.scores(block, task) if task in block.tasks else {} for task in tasks]
+        for arm in results.arms(block):
+            condition = block.variant if block.data == "homeview" and block.variant else block.curriculum
+            row: list[Cell] = [condition, wording.learner(block), wording.mode(block, arm)]
+            rows.append(row + [_cell(losses, arm, 3)] * with_loss + [_cell(samples, arm) for samples in scores])
+            if name == "age":
+                theirs.append(published.PROBES.get((block.learner, arm), []))
+            else:
+                theirs.append(published.RESULTS.get((name, block.learner, block.curriculum, arm), []))
+    header = ["Condition", "Model", "Mode", *["Training loss"] * with_loss]
+    header += [f"{grid.task_title(study, task)} (%)" for task in tasks]
+    notes = [wording.SEEDS, *wording.caveats(study, blocks, tasks, paper=any(theirs)), *no_gain(results, blocks, tasks)]
+    if any(theirs):
+        headings = ["loss"] * (name != "age") + [grid.TASKS[task].title for task in tasks]
+        header += [PAPERS + heading for heading in headings]
+        rows = [[*row, *(values or [None] * len(headings))] for row, values in zip(rows, theirs, strict=True)]
+    if name == "age" and any(theirs):
+        notes.append("The paper's columns here are the scores stored with its authors' code, for a 12-layer VideoMAE.")
+    return Table(f"table-{name}", TITLES[name], header, rows, notes, labels=2)
+
+
+def convergence_table(results: Results) -> Table:
+    blocks = results.blocks("2", "3", "4", "5")
+    blocks.sort(key=lambda block: list(wording.ENDS).index(block.curriculum))
+    rows: list[list[Cell]] = []
+    for block in blocks:
+        samples = results.from_logs(block, partial(convergence, share=2 / 24 if block.data == "saycam" else 10 / 200))
+        ours = [_cell(samples, arm) for arm in grid.FIVE_MODES]
+        rows.append(
+            [block.curriculum, wording.learner(block), *ours, *published.CONVERGENCE[block.learner, block.curriculum]]
+        )
+    header = ["Condition", "Model", *grid.FIVE_MODES, *(PAPERS + arm for arm in grid.FIVE_MODES[:4])]
+    notes = [
+        "The fall in loss over the last twentieth of the epochs (Temp-MoCo: twelfth), in percent of the fall over "
+        f"the whole run. A run whose loss did not fall has none. {wording.SEEDS}",
+        *wording.caveats(results.plan.study, blocks, [], paper=True),
+    ]
+    return Table("table-6", TITLES["6"], header, rows, notes, labels=1)
+
+
+def retrieval_table(results: Results, block: Block) -> Table:
+    ks, (task,), study = ("1", "5", "10"), block.tasks, results.plan.study
+    epochs = results.settings(block)["epochs"]
+    rows: list[list[Cell]] = []
+    for stage in range(4):
+        for arm in block.arms if stage else [UNTRAINED]:
+            kept = results.plan.runs[results.of(block, arm)[0].name].kept
+            end = min(kept, key=lambda epoch: abs(3 * epoch - stage * epochs)) if stage in (1, 2) else None
+            theirs = published.RETRIEVAL[str(stage), arm][3 * (task == "ucf101") :][:3]
+            rows.append([str(stage), arm, *(_cell(results.scores(block, task, k, end), arm) for k in ks), *theirs])
+    ours = [f"Top-{k} (%)" for k in ks]
+    notes = [
+        f"VideoMAE on {grid.task_title(study, task)}: test clips with one of their class among the k nearest. "
+        f"{wording.SEEDS}",
+        *wording.caveats(study, [block], paper=True),
+        f"The paper's runs had 12 layers; ours are {results.settings(block)['arch']}.",
+    ]
+    header = ["Stage", "Curriculum", *ours, *(PAPERS + heading for heading in ours)]
+    return Table(f"table-{block.part}", TITLES[block.part], header, rows, notes, labels=1)
+
+
+def loss_drop_table(results: Results, block: Block) -> Table:
+    stages = [results.from_logs(block, partial(stage_drop, stage=stage)) for stage in range(3)]
+    rows: list[list[Cell]] = [
+        [arm, *(_cell(samples, arm) for samples in stages), *published.LOSS_DROPS[arm,]] for arm in block.arms
+    ]
+    ours = [f"Stage {stage}" for stage in (1, 2, 3)]
+    notes = [
+        "100 × VideoMAE's mean loss over the first fifth of a stage less that over its last fifth. As in the paper, "
+        f"the stages are half as long as in the other tables. {wording.SEEDS}",
+        *wording.caveats(results.plan.study, [block], paper=True),
+    ]
+    return Table("table-S4", TITLES["S4"], ["Curriculum", *ours, *(PAPERS + name for name in ours)], rows, notes)
+
+
+def people_table(results: Results, survey: dict[str, Any] | None) -> Table:
+    rows: list[list[Cell]] = []
+    for group, (weeks, hours) in [*published.PEOPLE.items(), (None, ("", ()))]:
+        people = [person for person in (survey["people"] if survey else []) if person["group"] == group]
+        for person in people:
+            age = "" if person["weeks"] is None else str(person["weeks"])
+            rows.append(
+                [group or "in no group", person["person"], age, Value(person["hours"], digits=3), None, None, None]
+            )
+        if group:
+            total = (
+                Value(sum(person["hours"] for person in people), digits=3) if survey else Value(None, note="missing")
+            )
+            rows.append(
+                [group, f"all {len(people)}" if survey else "", "", total, str(len(hours)), weeks, Value(sum(hours))]
+            )
+    header = ["Group", "Person", "Age (weeks)", "Hours", *(PAPERS + name for name in ("people", "weeks", "hours"))]
+    notes = [
+        *wording.stand_in(results.plan.study, "homeview"),
+        "The paper's columns sum up Homeview's people by group.",
+    ]
+    return Table("table-S3", TITLES["S3"], header, rows, notes, labels=1)
+
+
+def tables_of(results: Results, name: str, blocks: Sequence[Block]) -> Table:
+    if name in ("S1", "S2"):
+        return retrieval_table(results, blocks[0])
+    if name == "S4":
+        return loss_drop_table(results, blocks[0])
+    tasks = list(dict.fromkeys(task for block in blocks for task in block.tasks))
+    if name in ("2", "3"):  # shape bias has a table of its own
+        tasks.remove(grid.SHAPE)
+    elif name != "age":  # two benchmarks may have one stand-in
+        tasks = list({grid.result_name(results.plan.study, task): task for task in tasks}.values())
+    return scores_table(results, name, blocks, tasks)
+
+
+def run_tables(results: Results) -> list[Table]:
+    """Every run with something wrong, and every single score, for analyses of your own."""
+    faults: list[list[Cell]] = []
+    scores: list[list[Cell]] = []
+    for run in results.runs.values():
+        damaged = sorted(name for name, score in run.scores.items() if score is None)
+        state = run.fault or ("evaluation failed" if run.reason else "collapsed" if run.collapsed else "")
+        if state or damaged:
+            faults.append(
+                [run.name, state or "damaged", run.reason or ", ".join(f"eval/{name}.json" for name in damaged)]
+            )
+    for block in results.plan.blocks:
+        for task in {grid.result_name(results.plan.study, task): task for task in block.tasks}.values():
+            for arm, sample in results.scores(block, task).items():
+                labels = [block.part, block.learner, block.curriculum, block.variant, arm]
+                title = grid.task_title(results.plan.study, task)
+                scores += [
+                    [*labels, name, title, Value(value), sample.note]
+                    for name, value in zip(sample.names, sample.values, strict=True)
+                ]
+    title = f"Runs that are missing, unfinished, failed or collapsed: {len(faults)} of {len(results.runs)}"
+    listed = Table("faults", title, ["Run", "State", "Reason"], faults)
+    header = ["Part", "Learner", "Curriculum", "Variant", "Mode", "Run", "Metric", "Score", "Note on its condition"]
+    return [replace(listed, folded=len(faults) > 12), Table("scores", "Each seed's score", header, scores)]
