@@ -147,8 +147,9 @@ class Video:
         _warn_of_old_opencv()
         self.path = path
         # An absolute path, so that FFmpeg cannot take a file's name for an address. As bytes if it is not UTF-8.
-        name: Any = str(Path(path).absolute())
-        self.capture = cv2.VideoCapture(name if name.isprintable() else os.fsencode(name), cv2.CAP_FFMPEG)
+        text = str(Path(path).absolute())
+        name: Any = text if text.isprintable() else os.fsencode(text)
+        self.capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
         self.rate = self.capture.get(cv2.CAP_PROP_FPS)
         if not self.capture.isOpened() or not self.rate > 0:
             raise UserError(f"cannot read the video {path}: replace or remove it")

@@ -35,6 +35,8 @@ class Listing:
 
     def recordings(self) -> tuple[list[str], np.ndarray]:
         """The recordings' names, and for each file the index of its own: a video, or a folder of frames."""
+        if not self.videos and "/" not in "".join(self.names):  # quick, for one folder of millions
+            return [""], np.zeros(len(self.names), np.int32)
         owners = self.names if self.videos else [name.rpartition("/")[0] for name in self.names]
         index = {owner: i for i, owner in enumerate(dict.fromkeys(owners))}
         return list(index), np.fromiter(map(index.__getitem__, owners), np.int32, len(owners))
@@ -49,7 +51,7 @@ def natural_order(names: list[str]) -> list[str]:
     patterns = {tuple(re.split("0+", shape)) for shape in shapes}
     if len(patterns) == 1 and len(around := patterns.pop()) == 2:  # one pattern, with one number
         number = slice(len(around[0]), -len(around[1]) or None)
-        values, lengths = np.array([int(name[number]) for name in names]), np.array([*map(len, names)])
+        values, lengths = np.array([int(name[number]) for name in names]), np.fromiter(map(len, names), int)
         if values.dtype == np.int64:
             return np.array(names, dtype=object)[np.lexsort((-lengths, values))].tolist()
     if all(re.fullmatch(r"\d+(\.\d+)?\.[a-zA-Z]\w*", name) for name in names):
@@ -137,7 +139,7 @@ def scan(root: Path, pattern: str | None = None) -> Listing:
 
 def _two_kinds(names: list[str]) -> tuple[str, str] | None:
     """Depth maps, or two series with the same numbers in one folder: as frames they would be a wrong film."""
-    depth = [name for name in names if "depth" in name.lower()]
+    depth = [name for name in names if "depth" in name.lower()] if "depth" in "/".join(names).lower() else []
     if 0 < len(depth) < len(names):
         return next(name for name in names if "depth" not in name.lower()), depth[0]
     folder = names[0].rpartition("/")[0]
