@@ -36,9 +36,9 @@ def third(cfg: Config, step: int) -> int:
     return 3 * step // cfg.steps
 
 
-def edge_acceptance(edge_ratio: np.ndarray) -> np.ndarray:
+def edge_acceptance(edge_ratio: np.ndarray, target: float = 0.05) -> np.ndarray:
     """The video study's spatial control keeps a clip with this probability."""
-    return np.exp(-((edge_ratio - 0.05) ** 2) / (2 * 0.02**2))
+    return np.exp(-((edge_ratio - target) ** 2) / (2 * 0.02**2))
 
 
 def people_of(frames: Frames, subset: str, seed: int) -> np.ndarray:
@@ -120,7 +120,7 @@ class Pool:
             assert frames.edges is not None
             mean = sum(frames.edges[rows[self.starts + offset]] for offset in self.offsets) / len(self.offsets)
             chance = random_stream(cfg.seed, "match edges").random(len(self.starts))
-            self.starts = self.starts[chance < edge_acceptance(mean)]
+            self.starts = self.starts[chance < edge_acceptance(mean, cfg.edge_target)]
         if 0 < cfg.samples < len(self.starts):
             self.starts = self.starts[np.arange(cfg.samples) * len(self.starts) // cfg.samples]
         if len(self.starts) < cfg.batch_size:

@@ -62,6 +62,7 @@ class Config:
     house_steps: int = 102_196
     house_person_frames: int = 9_000
     match_edges: bool = False
+    edge_target: float = 0.05
     folds: int = 1
     samples: int = 0  # evenly spaced samples that a set of frames is thinned to; 0 keeps all
     # The video study's values by stage, which follow thirds of the run.
@@ -102,7 +103,7 @@ class Protocol:
     lr: float = 0.0
     drops: tuple[float, ...] = ()  # the shares of the epochs after which the rate is multiplied by `drop`
     drop: float = 1.0
-    l2: float = 0.0  # the objective is the mean loss + l2 / 2 x the squared weights
+    l2: float = 0.0  # l2 / 2 x the squared weights is added to the hinge loss's mean, or the logistic loss's sum
     cache_views: int = 0
     test_blur: int = 0
 
@@ -111,7 +112,7 @@ PROTOCOLS = {
     "sgd": Protocol("sgd", epochs=50, batch_size=256, lr=30.0, drops=(30 / 50, 40 / 50), drop=0.1),  # Appendix A.1
     "adam": Protocol("adam", epochs=25, batch_size=256, lr=5e-4, drops=(23 / 25, 24 / 25), drop=0.2),  # A.2
     "hinge": Protocol("hinge", l2=1e-4),  # the video study
-    "quick": Protocol("quick", l2=1e-2),
+    "quick": Protocol("quick", l2=5.0),
 }
 
 MOCO_V2 = Augment(crop=0.2, jitter_p=0.8, grey_p=0.2, blur_p=0.5, flip_p=0.5)
@@ -157,7 +158,7 @@ PAPER: dict[str, Recipe] = {
 # The small presets change the published recipe: first as the learner's family, then as the learner.
 _SMALL: Recipe = dict(image_size=32, house_steps=4096, house_person_frames=1200, probe="quick")
 DEMO_IMAGE: Recipe = _SMALL | dict(
-    arch="small", frame_size=64, epochs=200, steps_per_epoch=10, batch_size=96, lr=0.06, wd=5e-4,
+    arch="small", frame_size=64, epochs=200, steps_per_epoch=8, batch_size=96, lr=0.06, wd=5e-4,
     moco_k=1024, moco_m=0.99,
 )
 DEMO_VIDEO: Recipe = _SMALL | dict(
@@ -165,7 +166,7 @@ DEMO_VIDEO: Recipe = _SMALL | dict(
     stage_lr=(1.0, 1.0, 1.0), stage_fold=False, stage_reset=False, stage_ema=False,
 )
 DEMO: dict[str, Recipe] = {
-    "byol": dict(hidden_dim=512, moco_dim=128),
+    "byol": dict(batch_size=48, hidden_dim=512, moco_dim=128),
     "simclr-tt": dict(arch="small", frame_size=64, batch_size=64, lr=0.06, hidden_dim=256, moco_dim=128),
     "jepa-tt": dict(batch_size=32, optimizer="adamw", lr=1e-3, wd=0.05, moco_m=0.99),
     "videomae": dict(batch_size=32, optimizer="adamw", lr=1e-3, wd=0.05, clip_frames=8, mask_ratio=0.75),

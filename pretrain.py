@@ -79,6 +79,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--mask-ratio", type=ranged(float, 0.01, 0.99), help="VideoMAE's")
     add("--lag", type=ranged(float, 0, 10**5), nargs=2, help="least and most seconds between a pair's frames")
     add("--match-edges", action="store_true", default=None, help="the spatial control: edge ratios near 0.05")
+    add("--edge-target", type=ranged(float, 0, 1), help="for --match-edges, in place of 0.05; the house needs 0.09")
     add("--steps-per-stage", type=ranged(int, 1, 10**8), help="steps in each third of the run")
     add("--samples", type=ranged(int, 0, 10**9), help="evenly spaced samples a stage; 0 takes all")
     add("--folds", type=ranged(int, 1, 100), help="deal 30-minute blocks into so many folds, and train on one")
@@ -102,7 +103,9 @@ def configure(args: argparse.Namespace) -> Config:
         cfg = replace(cfg, steps_per_epoch=3 * args.steps_per_stage // cfg.epochs)
     faults = {
         "--poses and --pattern describe your own data: add --data": not args.data and (args.poses or args.pattern),
+        f"there is no folder {args.data}": args.data and not args.data.exists(),
         "--house-steps is for the built-in house: leave it or --data out": args.data and args.house_steps,
+        "--edge-target needs --match-edges": args.edge_target is not None and not cfg.match_edges,
         "--age-order needs --curriculum age": args.age_order and cfg.curriculum != "age",
         f"--mode {cfg.mode} needs a --curriculum to order": cfg.mode != "dev" and cfg.curriculum == "none",
         "--lag takes the least seconds first": cfg.lag and cfg.lag[0] > cfg.lag[1],
@@ -174,6 +177,8 @@ def main(argv: list[str]) -> None:
             cfg = fit_groups(cfg, started or args.bn_groups is not None, nproc)
         startup.check_learner(cfg)
         cfg, data = frames.load(cfg, origin, args.dry_run)
+        if args.fps and data.rate != cfg.fps and cfg.sample != "clip":
+            raise UserError("--fps samples videos and clips, but every frame of a folder is used: try --speed")
         if started:
             runs.require_same_data(run, data.fingerprint)
             runs.require_same_settings(run, cfg)

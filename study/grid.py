@@ -20,6 +20,7 @@ PARTS = (
     *("S1", "S2", "S3", "S4", "age", "controls", "figS1", "figS2", "figS3", "figS4", "figS5"),
 )
 OWN = "own"
+HOUSE_EDGE_TARGET = 0.09  # where the house's age groups overlap; its oldest infants see next to nothing at 0.05
 DATASETS = {
     "house": "House100K",
     "saycam": "SAYCam-S",
@@ -179,7 +180,8 @@ def video_study(study: Study) -> Iterator[Block]:
         yield replace(modes(study, "age", learner, "age", "homeview"), arms=arms(*FIVE_MODES, "random", "adult"))
 
     samples = ("--samples", "162000") if base.samples else ()
-    still, matched = ("--clip-frames", "1"), ("--match-edges",)
+    still = ("--clip-frames", "1")
+    matched = ("--match-edges", *(() if "homeview" in study.data else ("--edge-target", str(HOUSE_EDGE_TARGET))))
     variants: list[tuple[str, str, Flags]] = [
         ("controls", "no control", ()),
         ("controls", "temporal", still + samples),

@@ -91,6 +91,11 @@ def scores_table(results: Results, name: str, blocks: Sequence[Block], tasks: Se
         headings = ["loss"] * (name != "age") + [grid.TASKS[task].title for task in tasks]
         header += [PAPERS + heading for heading in headings]
         rows = [[*row, *(values or [None] * len(headings))] for row, values in zip(rows, theirs, strict=True)]
+    if name == "controls":
+        target = max(results.settings(block)["edge_target"] for block in blocks)
+        notes.append(
+            f"Temporal: clips of one frame. Spatial: clips with an edge ratio near {target:g} (the paper: 0.05)."
+        )
     if name == "age" and any(theirs):
         notes.append("The paper's columns here are the scores stored with its authors' code, for a 12-layer VideoMAE.")
     return Table(f"table-{name}", TITLES[name], header, rows, notes, labels=2)
