@@ -79,9 +79,9 @@ def test_two_processes_pretrain_beside_a_users_own_data_py(command, tmp_path):
     (tmp_path / "walk").mkdir()
     for i, frame in enumerate(np.random.default_rng(0).integers(0, 256, (12, 32, 32, 3), np.uint8)):
         Image.fromarray(frame).save(tmp_path / "walk" / f"{i}.png")
-    done = command("pretrain", "--data=walk", "--preset=smoke", "--epochs=1", "--nproc=2", "--device=cpu", "--out=run")
+    done = command("pretrain", "--data=walk", "--preset=smoke", "--epochs=2", "--nproc=2", "--device=cpu", "--out=run")
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["step"] == 1
+    assert json.loads(done.stdout)["step"] == 2
     assert (tmp_path / "run" / "backbone.pt").is_file()
 
 
