@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from messages import UserError
@@ -20,7 +21,7 @@ RESNETS = (
 def small_net() -> nn.Module:
     """Five 3x3 convolutions: it learns in minutes on a laptop."""
     layers: list[nn.Module] = []
-    for before, after, stride in ((3, 32, 1), (32, 32, 2), (32, 64, 2), (64, 128, 2), (128, 256, 2)):
+    for before, after, stride in ((3, 16, 1), (16, 32, 2), (32, 64, 2), (64, 128, 2), (128, 256, 2)):
         layers += [
             nn.Conv2d(before, after, 3, stride, 1, bias=False),
             nn.BatchNorm2d(after),
@@ -71,7 +72,7 @@ class GroupedBatchNorm(nn.BatchNorm2d):
         if x.dim() == 2:  # in a head
             return self.forward(x[:, :, None, None])[:, :, 0, 0]
         if not self.training or self.groups == 1:
-            return super().forward(x)
+            return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, self.training)
         if torch.compiler.is_compiling():  # plain arithmetic, which fuses with its neighbours
             grouped = _rows_by_group(x, self.groups)
             variance, mean = torch.var_mean(grouped.float(), dim=1, correction=0)
@@ -130,7 +131,8 @@ def group_batch_norms(module: nn.Module, groups: int) -> nn.Module:
     """Put grouped batch norm in place of each fresh, plain one. `groups` counts those of all processes."""
     for name, child in module.named_children():
         if isinstance(child, nn.BatchNorm1d | nn.BatchNorm2d):
-            setattr(module, name, GroupedBatchNorm(child.num_features, groups // world()))
+            grouped = GroupedBatchNorm(child.num_features, groups // world())
+            setattr(module, name, grouped.requires_grad_(child.weight.requires_grad))
         else:
             group_batch_norms(child, groups)
     return module

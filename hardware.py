@@ -58,4 +58,4 @@ def tune(device: torch.device) -> None:
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """From the host, without waiting for the work that a GPU has queued."""
     tensor = torch.as_tensor(values)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

@@ -29,7 +29,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--clips", action="store_true", help="take Toybox as clips; the video learners always do")
     add("--labels", choices=("category", "transformation"), default="category", help="of Toybox's or the house's clips")
     add("--split", choices=("objects", "random"), help="what those clips hold out; default: objects for categories")
-    add("--test-blur", type=ranged(int, 0, 1001), default=0, metavar="R", help="blur test images as the curriculum does")
+    add("--test-blur", type=ranged(int, 0, 1001), default=0, metavar="R", help="blur test images as the curriculum")
     add("--name", type=flags.file_name, help="of the result; default: the set's, with any departure from the preset")
 
     add = parser.add_argument_group("probe").add_argument
@@ -55,7 +55,7 @@ def choose_protocol(args: argparse.Namespace, cfg: Config, clips: bool) -> tuple
         raise UserError(f"--{flag} means nothing to the {protocol.name} probe: add --protocol sgd or adam")
     if clips and protocol.epochs:
         raise UserError(f"clips are not augmented, so the {protocol.name} probe is not for them: use hinge or quick")
-    endings = [protocol.name] if protocol.name != usual else []
+    endings = [protocol.name] if protocol.name != usual or (args.preset and args.runs) else []
     endings += [f"{name.replace('_', '')}{value:g}" for name, value in changes.items()]
     endings += [f"{args.image_size}px"] if args.image_size and args.runs else []
     endings += [f"blur{args.test_blur}"] if args.test_blur else []

@@ -60,7 +60,7 @@ class Config:
     rotate: int | None = None
     cache_encoding: str | None = None
     house_steps: int = 102_196
-    house_person_frames: int = 9_000
+    house_person_frames: int = 54_000  # 30 minutes, so that a group of three fills three folds
     match_edges: bool = False
     edge_target: float = 0.05
     folds: int = 1

@@ -77,14 +77,14 @@ def solve(
     kept = list(standardised()) if features.nbytes < 2**30 else None
     head = nn.Linear(width, classes, device=device)
     nn.init.zeros_(head.weight), nn.init.zeros_(head.bias)
-    iterations = 500 if protocol.name == "hinge" else 100
+    iterations, l2 = (500, protocol.l2) if protocol.name == "hinge" else (100, protocol.l2 / n)
     optimizer = torch.optim.LBFGS(
         head.parameters(), max_iter=iterations, history_size=10, tolerance_change=1e-7, line_search_fn="strong_wolfe"
     )
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        total = protocol.l2 / 2 * head.weight.square().sum()
+        total = l2 / 2 * head.weight.square().sum()
         total.backward()
         for x, y in kept or standardised():
             loss = (hinge(head(x), y) if protocol.name == "hinge" else F.cross_entropy(head(x), y, reduction="sum")) / n

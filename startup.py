@@ -43,9 +43,7 @@ def prepare(
     sampler = Sampler(cfg, frames)
     device = hardware.pick_device(args.device)
     precision = args.precision or hardware.pick_precision(device)
-    say(
-        f"data: {origin.folder or 'the built-in house'}, {len(frames):,} frames in {len(frames.recordings):,} recording(s)"
-    )
+    say(f"data: {origin.folder or 'the built-in house'}, {len(frames):,} frames, {len(frames.recordings):,} recordings")
     say(
         f"preset {cfg.preset}: {cfg.learner} on {cfg.arch} at {cfg.image_size} px, curriculum {cfg.curriculum} "
         f"({cfg.mode}), {cfg.epochs} epochs of {cfg.steps_per_epoch:,} steps, batch {cfg.batch_size}"
@@ -57,9 +55,7 @@ def prepare(
             f"ESS: {100 * share:.3g}% of frame pairs are positive, within {cfg.ess_distance:g} m and {cfg.ess_angle:g}°"
         )
     if cfg.moco_k and cfg.moco_k > (smallest := min(map(len, sampler.pools))):
-        say(
-            f"note: the queue ({cfg.moco_k:,}) is longer than the data ({smallest:,}), so a frame meets its own old keys"
-        )
+        say(f"note: the queue ({cfg.moco_k:,}) is longer than the data ({smallest:,}): frames meet their own old keys")
     if resumed:
         return
     data = {

@@ -1,0 +1,79 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache_and_one_thread(tmp_path_factory):
+    os.environ["VISUAL_CURRICULA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["OMP_NUM_THREADS"] = "1"  # as the scripts that tests start will have, so that bits agree
+    torch.set_num_threads(1)
+
+
+def command(script, *args):
+    return [sys.executable, str(ROOT / script), *map(str, args)]
+
+
+def run_script(script, *args, **options):
+    return subprocess.run(command(script, *args), capture_output=True, text=True, timeout=300, **options)
+
+
+def save_image(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.asarray(pixels).clip(0, 255).astype(np.uint8)).save(path)
+
+
+def scene(rng, size, blocks):
+    """Random coloured blocks: the more of them, the more edges."""
+    return rng.integers(0, 256, (blocks, blocks, 3)).repeat(size // blocks, 0).repeat(size // blocks, 1)
+
+
+@pytest.fixture(scope="session")
+def film(tmp_path_factory):
+    """Two recordings of 64 frames with poses, in-between frames and two darker lightings. Some are cluttered."""
+    root, rng = tmp_path_factory.mktemp("film"), np.random.default_rng(0)
+    rows = ["file,x,y,z,qx,qy,qz,qw"]
+    for recording in "ab":
+        for i in range(64):
+            name, frame = f"{recording}/{i}.png", scene(rng, 32, 8 if i // 8 % 2 else 2)
+            save_image(root / name, frame)
+            save_image(root / "between" / name, frame[::-1])
+            save_image(root / "lightings/dim" / name, frame // 2)
+            save_image(root / "lightings/night" / name, frame // 8)
+            rows.append(f"{name},{0.1 * i:.1f},0,0,0,{np.sin(i / 80):.6f},0,{np.cos(i / 80):.6f}")
+    (root / "poses.csv").write_text("\n".join(rows))
+    return root
+
+
+def index_only(lengths, names=None, rate=30.0, between=False, edges=None):
+    """Frames with no pixels, for tests of which samples are drawn."""
+    from frames import Frames
+
+    recording = np.repeat(np.arange(len(lengths)), lengths)
+    has_next = np.r_[recording[1:] == recording[:-1], False]
+    between_row = np.where(has_next, np.cumsum(has_next) - 1, -1) if between else None
+    names = names or [f"recording {i}" for i in range(len(lengths))]
+    return Frames(names, recording, rate, {}, between_row=between_row, edges=edges)
+
+
+def settings(learner="moco", preset="smoke", lightings=(), between=False, **flags):
+    import curricula
+    import presets
+
+    return curricula.with_offer(presets.resolve(learner, preset, **flags), list(lightings), between)
+
+
+def weights(run, name="backbone.pt"):
+    return torch.load(run / name, weights_only=True)
+
+
+def same_weights(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)

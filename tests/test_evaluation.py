@@ -1,0 +1,334 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+from conftest import run_script, same_weights, save_image, scene, settings, weights
+from PIL import Image
+from torchvision import transforms
+
+import checkpoints
+import cue_conflict
+import encoders
+import features
+import linear_eval
+import patch_pca
+import pretrain
+import probes
+import shape_bias
+import tasks
+from messages import UserError
+from presets import PROTOCOLS
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    """Three classes that differ in how fine their blocks are. No batch or process count divides 39 or 21."""
+    root, rng = tmp_path_factory.mktemp("sets") / "photos", np.random.default_rng(0)
+    for split, count in (("train", 13), ("val", 7)):
+        for blocks in (1, 4, 24):
+            for i in range(count):
+                save_image(root / split / f"blocks{blocks}" / f"{i}.png", scene(rng, 48, blocks)[:40])
+    return root
+
+
+@pytest.fixture(scope="module")
+def trained(film, tmp_path_factory):
+    root = tmp_path_factory.mktemp("trained")
+    for name, flags in (("a", "--save-every 5"), ("b", "--seed 1"), ("mae", "--learner videomae")):
+        pretrain.main(["--preset", "smoke", "--data", str(film), "--out", str(root / name), *flags.split()])
+    return root
+
+
+@pytest.fixture
+def call(trained, photos, tmp_path, monkeypatch, capsys):
+    """Run a script's main among fresh copies of the runs and the photos, and return its result lines."""
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(photos, tmp_path / "photos")
+    monkeypatch.chdir(tmp_path)
+
+    def run(script, flags):
+        capsys.readouterr()
+        script.main([*flags.split(), "--device", "cpu", "--precision", "float32"])
+        return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+
+    return run
+
+
+def test_kept_final_and_untrained_encoders_are_each_scored_once(call, tmp_path, monkeypatch):
+    results = call(linear_eval, "a --data photos") + call(linear_eval, "a --data photos --untrained")
+    assert [(each["name"], each["epoch"]) for each in results] == [
+        *(("photos-epoch-0005", 5), ("photos-epoch-0010", 10), ("photos", 12), ("photos-untrained", 0))
+    ]
+    final = json.loads((tmp_path / "a/eval/photos.json").read_text())
+    assert final["top1"] > 2 * 100 / 3 and final["n_test"] == 21 and final["protocol"]["name"] == "quick"
+    assert weights(tmp_path / "a/eval", "photos.pt")["classes"] == ["blocks1", "blocks24", "blocks4"]
+    monkeypatch.setattr(features, "views_of", None)
+    assert call(linear_eval, "a --data photos") == results[:3]
+    (tmp_path / "photos/val/blocks1/0.png").unlink()
+    with pytest.raises(UserError, match="another task"):
+        call(linear_eval, "a --data photos")
+
+
+def test_runs_scored_together_share_each_decoding_and_score_as_they_do_alone(call, tmp_path, monkeypatch):
+    reads, read = [], features.read_image
+    monkeypatch.setattr(features, "read_image", lambda *args: reads.append(args) or read(*args))
+    flags = "--data photos --protocol adam --epochs 2 -b 16 --name "
+    call(linear_eval, f"b {flags} alone")
+    assert len(reads) == 21 + 3 * 39
+    call(linear_eval, f"a b {flags} together --workers 2")
+    assert len(reads) == 2 * (21 + 3 * 39)
+    alone, together = (weights(tmp_path / "b/eval", f"{name}.pt") for name in ("alone", "together"))
+    assert torch.equal(alone["weight"], together["weight"])
+
+
+def test_the_probe_leaves_the_encoder_as_it_was(call, monkeypatch):
+    built, fold = [], encoders.fold_batch_norms
+
+    def watched(encoder):
+        built.append((fold(encoder), {key: value.clone() for key, value in encoder.state_dict().items()}))
+        return encoder
+
+    monkeypatch.setattr("evaluation.fold_batch_norms", watched)
+    call(linear_eval, "b --data photos --protocol sgd --epochs 2")
+    ((encoder, before),) = built
+    assert same_weights(encoder.state_dict(), before) and not encoder.training
+
+
+def test_the_published_probes_follow_their_schedules_and_report_the_last_test(call):
+    assert [probes.learning_rate(PROTOCOLS["sgd"], e) for e in (29, 30, 39, 40)] == pytest.approx([30, 3, 3, 0.3])
+    assert [probes.learning_rate(PROTOCOLS["adam"], e) for e in (22, 23, 24)] == pytest.approx([5e-4, 1e-4, 2e-5])
+    (result,) = call(linear_eval, "b --data photos --preset paper --cache-views 2")
+    assert [point["epoch"] for point in result["curve"]] == list(range(5, 51, 5))
+    assert result["top1"] == result["curve"][-1]["top1"] and result["name"] == "photos-sgd-cacheviews2"
+    assert result["protocol"]["cache_views"] == 2
+
+
+@pytest.mark.parametrize("cached", ["", "--cache-views 2"])
+def test_a_killed_probe_resumes_to_the_same_head(cached, call, tmp_path, monkeypatch):
+    flags = f"b --data photos --protocol sgd --lr 0.1 --epochs 6 -b 16 --checkpoint-seconds 0 {cached} --name "
+    (unbroken,) = call(linear_eval, flags + "unbroken")
+    steps, rate = [], probes.learning_rate
+
+    def dying(*args):
+        steps.append(args)
+        if len(steps) == 17:
+            raise KeyboardInterrupt
+        return rate(*args)
+
+    monkeypatch.setattr(probes, "learning_rate", dying)
+    with pytest.raises(KeyboardInterrupt):
+        call(linear_eval, flags + "broken")
+    assert call(linear_eval, flags + "broken")[0]["curve"] == unbroken["curve"] and len(steps) == 18 + 1
+    assert torch.equal(*(weights(tmp_path / "b/eval", f"{name}.pt")["weight"] for name in ("broken", "unbroken")))
+
+
+def test_two_processes_count_each_image_once_and_train_the_same_head(call, tmp_path):
+    flags = "b --data photos --image-size 224 --protocol adam --epochs 2 -b 16 --name "
+    (one,) = call(linear_eval, flags + "one")
+    done = run_script("linear_eval.py", *f"{flags} two --nproc 2 --device cpu --precision float32".split())
+    two = json.loads(done.stdout)
+    assert (two["n_test"], two["top1"], two["retrieval"]) == (21, one["top1"], one["retrieval"])
+    heads = [weights(tmp_path / "b/eval", f"{name}.pt")["weight"] for name in ("one", "two")]
+    torch.testing.assert_close(*heads, atol=1e-4, rtol=1e-3)
+
+
+def test_blurred_test_images_hide_fine_blocks_from_the_same_head(call, tmp_path):
+    (sharp,), (blurred,) = call(linear_eval, "b --data photos"), call(linear_eval, "b --data photos --test-blur 101")
+    assert blurred["top1"] < sharp["top1"] - 20 and blurred["name"] == "photos-blur101"
+    assert torch.equal(*(weights(tmp_path / "b/eval", f"{name}.pt")["weight"] for name in ("photos", "photos-blur101")))
+
+
+def test_a_probe_that_turns_nan_stops(call):
+    with pytest.raises(UserError, match="lower --lr"):
+        call(linear_eval, "b --data photos --protocol sgd --lr 1e38 -b 4")
+
+
+def test_a_truncated_image_is_named_before_any_probe_step(call, tmp_path, monkeypatch):
+    broken = tmp_path / "photos/train/blocks24/7.png"
+    broken.write_bytes(broken.read_bytes()[:500])
+    monkeypatch.setattr(probes, "descend", None)
+    with pytest.raises(UserError, match=r"blocks24/7\.png"):
+        call(linear_eval, "b --data photos --protocol sgd")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("c", "no run c"),
+        ("photos", "not a run folder"),
+        ("b --data fotos", "no folder fotos"),
+        ("--pretrained x.pt --arch resnet18 --out o", "no file x.pt"),
+        ("--pretrained b/backbone.pt --arch resnet18 --out o --data photos", "does not fit"),
+        ("b --data photos --cache-views 5", "means nothing to the quick probe"),
+    ],
+)
+def test_a_mistyped_path_or_flag_is_an_error(flags, cause, call):
+    with pytest.raises(UserError, match=cause):
+        call(linear_eval, flags)
+
+
+def test_outside_weights_load_under_known_prefixes_and_never_loosely(tmp_path):
+    state, other = (torchvision.models.resnet18().state_dict() for _ in range(2))
+    moco = {f"module.encoder_q.{k}".replace("fc.", "fc.0."): v for k, v in state.items()}
+    moco |= {f"module.encoder_k.{k}": v for k, v in other.items()} | {"module.queue": torch.zeros(2)}
+    for saved in (state, {"epoch": 1, "state_dict": moco}, {f"module.{k}": v for k, v in state.items()}):
+        torch.save(saved, tmp_path / "w.pt")
+        encoder = encoders.image_encoder("resnet18")[0]
+        checkpoints.load_encoder(encoder, tmp_path / "w.pt")
+        assert all(torch.equal(value, state[key]) for key, value in encoder.state_dict().items())
+    for saved, fault in (
+        ({f"net.{k}": v for k, v in state.items()}, "lacks conv1.weight"),
+        (torchvision.models.resnet34().state_dict(), "no place for layer1.2"),
+    ):
+        torch.save(saved, tmp_path / "w.pt")
+        with pytest.raises(UserError, match=fault):
+            checkpoints.load_encoder(encoder, tmp_path / "w.pt")
+
+
+def test_our_own_files_score_the_same_as_outside_weights(call):
+    flags = "--arch small --image-size 32 --preset smoke --data photos"
+    results = [
+        call(linear_eval, f"--pretrained b/{name}.pt --out {name} {flags}")[0] for name in ("backbone", "checkpoint")
+    ]
+    assert results[0]["retrieval"] == results[1]["retrieval"] == call(linear_eval, "b --data photos")[0]["retrieval"]
+
+
+def test_the_plain_view_is_torchvisions_resize_256_and_crop_224(tmp_path):
+    for name in ("a/0", "a/1", "b/0"):
+        save_image(tmp_path / f"{name}.png", scene(np.random.default_rng(0), 500, 25)[:375])
+    task = tasks.open_task(tmp_path)
+    view = features.views_of(features.open_split(task, task.test, settings(preset="paper")), np.zeros(1, int), [0])
+    expected = transforms.CenterCrop(224)(transforms.Resize(256)(Image.open(tmp_path / "a/0.png")))
+    assert np.abs(view[0, 0, 0] / 1.0 - np.asarray(expected)).max() <= 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_retrieval_in_chunks_equals_a_full_sort(seed, monkeypatch):
+    monkeypatch.setattr(probes.chunks, "__defaults__", (16,))
+    monkeypatch.setattr(probes, "CHUNK", 16)
+    rng = np.random.default_rng(seed)
+    train, test = (
+        rng.normal(size=(101, 6)).astype("f") * rng.random((101, 1), "f"),
+        rng.normal(size=(33, 6)).astype("f"),
+    )
+    train_labels, test_labels = rng.integers(20, size=101), rng.integers(20, size=33)
+    order = np.argsort(-test @ (train / np.linalg.norm(train, axis=1, keepdims=True)).T)
+    expected = {
+        str(k): 100 * np.mean([y in train_labels[row[:k]] for y, row in zip(test_labels, order, strict=True)])
+        for k in (1, 5, 10, 20, 50)
+    }
+    assert probes.retrieval(train, train_labels, test, test_labels, CPU) == pytest.approx(expected)
+
+
+def test_the_hinge_probe_finds_the_widest_margin_whatever_the_features_scale():
+    x = np.float32([[-3, 7], [-1, 7], [-1.5, 7], [2, 7], [2.5, 7], [9, 7]]) * [1000, 1]
+    head = probes.solve(PROTOCOLS["hinge"], x.astype("f"), np.array([0, 0, 0, 1, 1, 1]), 2, CPU)
+    assert head(torch.tensor([[-1000.0, 7], [500, 7], [2000, 7]]))[:, 1].tolist() == pytest.approx([-1, 0, 1], abs=0.05)
+
+
+def test_the_quick_probe_reaches_its_objectives_minimum():
+    rng = np.random.default_rng(0)
+    x, labels = rng.normal(3, 2, (200, 5)).astype("f"), rng.integers(3, size=200)
+    head = probes.solve(replace(PROTOCOLS["quick"], l2=0.0), x, labels, 3, CPU)
+    head.zero_grad()
+    F.cross_entropy(head(torch.from_numpy(x)), torch.from_numpy(labels)).backward()
+    assert head.weight.grad.abs().max() < 2e-3 < head.weight.abs().max()
+
+
+def test_every_learner_is_scored_on_clips_and_on_images(call):
+    clips = call(linear_eval, "mae b --house clips --labels transformation")
+    assert [(each["name"], each["protocol"]["name"]) for each in clips] == [("clips-transformation", "hinge")] * 2
+    assert call(linear_eval, "mae --data photos")[0]["top1"] > 50
+
+
+def test_shape_bias_counts_only_stimuli_in_conflict():
+    cues = [("cat", "dog"), ("cat", "dog"), ("cat", "cat"), ("dog", "cat"), ("dog", "car"), ("dog", "car")]
+    result = cue_conflict.measure(cues, ["cat", "dog", "cat", "dog", "dog", "oven"], ["cat", "dog", "car"])
+    assert (result["shape"], result["texture"], result["n_test"], result["shape_bias"]) == (3, 1, 5, 75)
+    assert [each["shape_bias"] for each in result["categories"].values()] == [50, 100, None]
+    assert cue_conflict.count(cues, ["oven"] * 6)["reason"] == "no answer matches either cue"
+    assert cue_conflict.wilson(81, 263) == pytest.approx([25.53, 36.62], abs=0.01)  # Newcombe 1998, Table I
+
+
+def test_a_category_scores_its_classes_mean_probability_and_not_their_sum():
+    assert sum(len(cue_conflict.members(name)) for name in cue_conflict.IMAGENET_CATEGORIES) == 207
+    probabilities = np.full((1, 1000), 1e-6)
+    probabilities[0, cue_conflict.members("dog")], probabilities[0, 499], probabilities[0, 0] = 0.004, 0.01, 0.5
+    assert cue_conflict.imagenet_answers(np.log(probabilities)) == ["knife"]
+
+
+def test_no_bias_is_given_unless_both_cues_alone_beat_chance():
+    result = cue_conflict.measure([("a", "b")], ["a"], "ab")
+    seeing, guessing = np.arange(120) < 40, np.arange(120) < 13
+    assert (
+        cue_conflict.with_single_cues(result, {"shape-only": seeing, "texture-only": seeing}, 8.3)["shape_bias"] == 100
+    )
+    blind = cue_conflict.with_single_cues(result, {"shape-only": seeing, "texture-only": guessing}, 8.3)
+    assert blind["shape_bias"] is blind["categories"]["a"]["shape_bias"] is None and "texture-only" in blind["reason"]
+
+
+def test_shape_bias_on_the_house_needs_no_other_flag(call, tmp_path):
+    (result,) = call(shape_bias, "b")
+    assert len(result["categories"]) == 12 and result["n_test"] == 12 * 2 * 11
+    assert (
+        0 < result["shape"] + result["texture"] <= result["n_test"] and {"shape_only", "texture_only"} < result.keys()
+    )
+    assert json.loads((tmp_path / "b/eval/shape-bias.json").read_text())["shape"] == result["shape"]
+
+
+def test_real_stimuli_need_an_imagenet_head_and_reach_it_uncropped(call, tmp_path, monkeypatch):
+    picture = scene(np.random.default_rng(0), 224, 7)
+    for name in ("knife/knife1-oven2", "cat/cat1-knife1", "cat/cat2-knife1", "knife/knife2-knife3"):
+        save_image(tmp_path / f"stimuli/{name}.png", picture)
+    call(linear_eval, "b --data photos")
+    with pytest.raises(UserError, match="photos is over 3 other classes"):
+        call(shape_bias, "b --stimuli stimuli")
+    monkeypatch.setattr(cue_conflict, "is_imagenet", lambda classes: len(classes) == 1000)
+    head = {"weight": torch.zeros(1000, 256), "bias": 9.0 * (torch.arange(1000) == 766), "classes": ["n"] * 1000}
+    torch.save(head, tmp_path / "b/eval/photos.pt")
+    assert [call(shape_bias, "b --stimuli stimuli")[0][cue] for cue in ("shape", "texture")] == [0, 1]
+
+    state = torchvision.models.resnet18().state_dict()
+    state["fc.bias"][499] = 1000
+    torch.save(state, "knives.pt")
+    seen, views_of = [], features.views_of
+    monkeypatch.setattr(features, "views_of", lambda *args: seen.append(views_of(*args)) or seen[-1])
+    (result,) = call(shape_bias, "--pretrained knives.pt --arch resnet18 --out knives --stimuli stimuli")
+    assert (result["shape"], result["texture"], result["n_test"]) == (1, 2, 3) and (seen[0] == picture).all()
+
+
+def test_pca_is_centred_but_not_scaled():
+    rng = np.random.default_rng(0)
+    bases, cumulative = patch_pca.components(100 + rng.normal(size=(20_000, 4)) * [1, 8, 0.5, 4])
+    assert cumulative == pytest.approx(np.cumsum([64, 16, 1, 0.25]) / 81.25, abs=0.01)
+    assert np.abs(bases).argmax(1).tolist() == [1, 3, 0, 2] and patch_pca.needed(cumulative) == 2
+
+
+def test_fast_film_needs_more_dynamic_components_than_slow_film_of_the_same_frames(tmp_path):
+    rng = np.random.default_rng(0)
+    scenes = [np.roll(scene(rng, 32, 8), 2, (0, 1)) for _ in range(40)]
+    for i in range(400):
+        save_image(tmp_path / f"data/008AA/{i}.png", scenes[i // 10])
+        save_image(tmp_path / f"data/050BB/{i}.png", scenes[i // 10 if i % 2 else rng.integers(40)])
+    patch_pca.main(["--data", str(tmp_path / "data"), "--preset", "smoke", "--out", str(tmp_path / "out")])
+    groups = json.loads((tmp_path / "out/pca.json").read_text())["groups"]
+    slow, fast = ({kind: each["components_95"] for kind, each in groups[name].items()} for name in ("g0", "g2"))
+    assert fast["dynamic"] > slow["dynamic"] + 3 and abs(fast["static"] - slow["static"]) <= 1
+    assert Image.open(tmp_path / "out/g0-dynamic.png").width > Image.open(tmp_path / "out/g0-static.png").width
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_gpu_scores_as_the_cpu_does(protocol, call):
+    flags = f"b --data photos --protocol {protocol} --name"
+    linear_eval.main([*flags.split(), "gpu", "--precision", "float32"])
+    assert call(linear_eval, f"{flags} gpu")[0]["top1"] == pytest.approx(
+        call(linear_eval, f"{flags} cpu")[0]["top1"], abs=10
+    )

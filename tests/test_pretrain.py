@@ -1,0 +1,371 @@
+"""The real command line, in this process."""
+
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from conftest import ROOT, run_script, same_weights, save_image, settings, weights
+from PIL import Image
+
+import checkpoints
+import data
+import frames
+import learners
+import pretrain
+import runs
+import training
+from messages import Stopped, UserError
+from presets import PAPER
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+def train(run, film, flags=""):
+    machine = ["--device", "cpu", "--precision", "float32"]
+    pretrain.main(["--preset", "smoke", "--data", str(film), "--out", str(run), *machine, *flags.split()])
+    return runs.read_log(run)
+
+
+@pytest.fixture
+def given(monkeypatch):
+    """The batches that the learner is given. Set `given.stop_at` to have SIGTERM arrive during that step."""
+
+    class Given(list):
+        stop_at = None
+
+    batches, step = Given(), training.Trainer.step
+
+    def watched(trainer, batch):
+        batches.append(batch)
+        if batch.step == batches.stop_at:
+            signal.raise_signal(signal.SIGTERM)
+        return step(trainer, batch)
+
+    monkeypatch.setattr(training.Trainer, "step", watched)
+    return batches
+
+
+def without_rates(log):
+    return [{key: value for key, value in line.items() if key != "pairs_per_s"} for line in log]
+
+
+@pytest.mark.parametrize("learner", PAPER)
+def test_a_run_stopped_mid_epoch_resumes_to_identical_weights_with_any_workers(learner, film, tmp_path, given):
+    flags = f"--learner {learner} --curriculum movement --epochs 4 --steps-per-epoch 3 --cos"
+    unbroken = train(tmp_path / "unbroken", film, flags)
+    given.stop_at = 4
+    with pytest.raises(Stopped):
+        train(tmp_path / "broken", film, flags + " --workers 3")
+    assert weights(tmp_path / "broken", "checkpoint.pt")["step"] == 5 and not runs.is_finished(tmp_path / "broken")
+    assert without_rates(train(tmp_path / "broken", film, flags + " --workers 1")) == without_rates(unbroken)
+    assert same_weights(weights(tmp_path / "unbroken"), weights(tmp_path / "broken"))
+    assert [batch.step for batch in given] == [*range(12)] * 2
+
+
+def test_the_published_video_recipe_resets_its_optimiser_between_stages_even_across_a_resume(film, tmp_path, given):
+    flags = "--preset paper --learner simclr-tt --arch small --image-size 32 --frame-size 32 -b 8 --folds 1 "
+    flags += "--lag 0.1 0.2 --epochs 3 --steps-per-stage 2 --wd 0"
+    train(tmp_path / "unbroken", film, flags)
+    given.stop_at = 1
+    with pytest.raises(Stopped):
+        train(tmp_path / "broken", film, flags)
+    state = weights(tmp_path / "broken", "checkpoint.pt")
+    for moments in state["optimizer"]["state"].values():
+        moments["momentum_buffer"] += 100  # of the first stage, so it must not reach the second
+    checkpoints.save(tmp_path / "broken/checkpoint.pt", state)
+    train(tmp_path / "broken", film, flags)
+    assert same_weights(weights(tmp_path / "unbroken"), weights(tmp_path / "broken"))
+
+
+@pytest.fixture(scope="module")
+def marked(tmp_path_factory):
+    """Frames whose pixels say what they are: red is the tick, green the lighting, and blue has the edges."""
+    root = tmp_path_factory.mktemp("marked")
+    stripes = np.arange(32) // 4 % 2 * 255
+    for i in range(64):
+        for folder, tick, green in (
+            (".", 2 * i, 0),
+            ("between", 2 * i + 1, 0),
+            ("lightings/a", 2 * i, 100),
+            ("lightings/b", 2 * i, 200),
+        ):
+            save_image(
+                root / folder / f"{i}.png",
+                np.dstack(np.broadcast_arrays(tick, green, np.tile(stripes, (32, 1)) * (i % 2))),
+            )
+    (root / "edges.csv").write_text("file,edge_ratio\n" + "".join(f"{i}.png,{i % 2 / 10}\n" for i in range(64)))
+    return root
+
+
+def measured_on_pixels(batch, curriculum):
+    red, green, blue = (batch.views.movedim(2, 0).flatten(1, 2) * 0.25 + 0.5) * 255
+    if curriculum == "blur":
+        return round(blue.std((1, 2)).max().item())
+    if curriculum == "movement":
+        return np.gcd.reduce(red.mean((1, 2)).round().int().numpy()) / 2
+    if curriculum == "lighting":
+        return sorted(set(green.mean((1, 2)).round().int().tolist()))
+    return sorted(set((blue.std((1, 2)) > 1).tolist()))
+
+
+@pytest.mark.parametrize("mode", ["dev", "anti"])
+@pytest.mark.parametrize(
+    ("curriculum", "stages"),
+    [
+        ("blur", None),
+        ("movement", [0.5, 1, 2, 4]),
+        ("lighting", [[0], [0, 100], [0, 100, 200]]),
+        ("complexity", [[False], [True]]),
+    ],
+)
+def test_each_curriculum_reaches_the_model_with_workers_and_after_a_resume(
+    curriculum, stages, mode, marked, tmp_path, given, monkeypatch
+):
+    monkeypatch.setitem(PAPER, "moco", PAPER["moco"] | {"augment": PAPER["videomae"]["augment"]})  # bare pixels
+    flags = f"--curriculum {curriculum} --mode {mode} --workers 3 --epochs 12 --steps-per-epoch 2 -b 15"
+    given.stop_at = 8
+    with pytest.raises(Stopped):
+        train(tmp_path, marked, flags)
+    train(tmp_path, marked, flags)
+    seen = [measured_on_pixels(batch, curriculum) for batch in given][:: 1 if mode == "dev" else -1]
+    if stages:
+        assert seen == [stage for stage in stages for _ in range(24 // len(stages))]
+    else:  # the stripes' contrast, the same in an epoch's first step as in its last
+        assert seen == sorted(seen) and seen[::2] == seen[1::2] and seen[0] < 20 and seen[-1] == 128
+
+
+def test_the_log_and_the_schedule_say_what_the_model_saw(film, tmp_path):
+    blur = train(tmp_path / "blur", film, "--curriculum blur --learner ess -b 48")
+    assert blur[-1]["sharpness"] > 4 * blur[0]["sharpness"] and blur[-1]["positives"] > 1 == blur[0]["positives"]
+    assert {"epoch", "step", "loss", "lr", "pairs_per_s", "feature_std"} < blur[0].keys()
+    movement = train(tmp_path / "movement", film, "--curriculum movement --epochs 4 --steps-per-epoch 2")
+    assert [line["spacing"] for line in movement] == [0.5, 1, 2, 4] and movement[0]["speeds"] == {"0.5": 1}
+    assert (tmp_path / "movement/schedule.csv").read_text().split() == [
+        "epoch,steps,frames,blur,speed,lightings,subset",
+        *("0,2,254,0,0.5,1,all", "1,2,128,0,1,1,all", "2,2,64,0,2,1,all", "3,2,32,0,4,1,all"),
+    ]
+    complexity = train(tmp_path / "complexity", film, "--curriculum complexity")
+    assert max(line["edge_ratio"] for line in complexity[:6]) < min(line["edge_ratio"] for line in complexity[6:])
+    lighting = train(
+        tmp_path / "lighting", film, "--curriculum lighting --mode shuffled --steps-per-epoch 8 --epochs 3"
+    )
+    assert all(line["lightings"].keys() == {"default", "dim", "night"} for line in lighting)
+    with (tmp_path / "lighting/schedule.csv").open() as file:
+        assert {row["lightings"] for row in csv.DictReader(file)} == {"mixed"}
+
+
+@pytest.mark.parametrize("learner", ["temp-moco", "videomae"])
+def test_the_opencv_and_the_device_path_give_the_same_batch(learner, film):
+    cfg, loaded = frames.load(settings(learner, curriculum="blur", image_size=64), frames.Origin(film))
+    loader = data.Loader(data.Sampler(cfg, loaded), loaded, torch.device("cpu"))
+    assert loader.opencv
+    (by_opencv,) = loader.batches([5])
+    loader.opencv = False
+    (by_torch,) = loader.batches([5])
+    assert (by_opencv.views - by_torch.views).abs().mean() < 0.02 < by_torch.views.std() / 10
+
+
+def test_no_two_steps_or_seeds_share_their_random_views(film, tmp_path, given):
+    for seed in (0, 1):
+        train(tmp_path / str(seed), film, f"--seed {seed} --epochs 2 -b 120 --moco-k 120 --workers 2")
+    views = torch.cat([batch.views.flatten(0, 1).flatten(1) for batch in given])
+    assert len(views.unique(dim=0)) > 0.99 * len(views)
+
+
+def test_a_dry_run_trains_nothing_and_does_not_stand_in_the_real_runs_way(film, tmp_path):
+    train(tmp_path, film, "--dry-run --curriculum blur --lr 5")
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"config.json", "schedule.csv", "preview.png"}
+    sheet = np.asarray(Image.open(tmp_path / "preview.png"))[:, 150:260] / 1.0
+    assert np.abs(np.diff(sheet[5:110], axis=1)).max() < np.abs(np.diff(sheet[-110:-5], axis=1)).max()
+    assert len(train(tmp_path, film)) == 12
+    with pytest.raises(UserError, match="a dry run would overwrite"):
+        train(tmp_path, film, "--dry-run")
+
+
+def test_a_finished_run_is_left_alone_wherever_it_and_its_data_move(film, tmp_path, given, capsys):
+    train(tmp_path / "run", film)
+    shutil.copytree(film, tmp_path / "new données")
+    (tmp_path / "run").rename(tmp_path / "moved")
+    capsys.readouterr()
+    train(tmp_path / "moved", tmp_path / "new données", "--workers 2 --nproc 2")
+    assert len(given) == 12 and json.loads(capsys.readouterr().out)["step"] == 12
+
+
+def test_a_folder_with_other_settings_other_data_or_other_files_is_refused(film, tmp_path, given):
+    own = shutil.copytree(film, tmp_path / "film")
+    given.stop_at = 2
+    with pytest.raises(Stopped):
+        train(tmp_path / "run", own)
+    before = (tmp_path / "run/checkpoint.pt").read_bytes()
+    with pytest.raises(UserError, match=r"lr is 0.06 there and 0.5 here"):
+        train(tmp_path / "run", own, "--lr 0.5")
+    save_image(own / "a/3.png", np.zeros((32, 32, 3)))
+    with pytest.raises(UserError, match="changed: frames"):
+        train(tmp_path / "run", own)
+    with pytest.raises(UserError, match="not a run folder"):
+        train(own, film)
+    assert (tmp_path / "run/checkpoint.pt").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--learner ess", "poses.csv"),
+        ("--curriculum lighting", "lightings/NAME/"),
+        ("--lighting dusk", "lightings/dusk/"),
+        ("--speed 0.5", "between"),
+        ("--curriculum age", "008MS"),
+        ("--arch resnet5", "resnet50"),
+        ("--learner videomae --arch small", "transformer"),
+        ("--learner byol --moco-k 10", "--moco-k means nothing"),
+        ("--mode anti", "needs a --curriculum"),
+        ("--bn-groups 5", "batch-norm groups"),
+        ("--moco-k 4", "at least one batch"),
+        ("--fps 2", "--fps"),
+        ("--data nowhere", "no folder nowhere"),
+    ],
+)
+def test_asking_for_what_cannot_be_names_the_cause_and_writes_no_run(flags, cause, film, tmp_path):
+    with pytest.raises(UserError, match=cause):
+        train(tmp_path, film / "a", flags)
+    assert not list(tmp_path.glob("[!.]*"))
+
+
+def test_bad_input_exits_2_without_a_traceback(tmp_path):
+    for flags in (["--data", "nowhere"], ["--image-size", "99999"], ["--lr", "nan"]):
+        done = run_script("pretrain.py", *flags, cwd=tmp_path)
+        assert (done.returncode, done.stdout) == (2, "") and flags[1] in done.stderr and "Traceback" not in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("script", ["pretrain", "linear_eval", "shape_bias", "patch_pca"])
+def test_help_comes_before_torch_is_imported(script):
+    code = f"import sys; sys.modules['torch'] = None; import {script}; {script}.main(['--help'])"
+    assert "--out" in subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True).stdout
+
+
+def test_groups_rise_to_fit_the_processes_unless_they_are_fixed():
+    cfg = settings(preset="paper")
+    assert [pretrain.fit_groups(cfg, False, nproc).bn_groups for nproc in (1, 2, 3, 4, 8)] == [3, 4, 3, 4, 8]
+    with pytest.raises(UserError, match="2 processes must divide"):
+        pretrain.fit_groups(cfg, True, 2)
+
+
+def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(film, tmp_path):
+    with pytest.raises(UserError, match="NaN.*last good checkpoint.*lower --lr"):
+        train(tmp_path, film, "--lr 1000000 --wd 10 --checkpoint-seconds 0")
+    assert all(value.isfinite().all() for value in weights(tmp_path, "checkpoint.pt")["learner"].values())
+    assert not runs.is_finished(tmp_path)
+
+
+def test_collapse_is_measured_and_said_and_progress_shows_the_chance_loss(film, tmp_path, capsys):
+    assert training.spread(torch.ones(8, 4)) == 0 and training.spread(torch.randn(999, 64)) == pytest.approx(
+        1, abs=0.02
+    )
+    train(tmp_path, film, "--lr 0.1 --wd 5 --momentum 0 --learner byol --steps-per-epoch 3")  # the weights decay away
+    out, err = capsys.readouterr()
+    assert json.loads(out)["collapsed"] and "collapsed" in err and "(chance 4.000)" in err
+
+
+def test_a_queue_longer_than_the_data_is_allowed_with_a_note(film, tmp_path, capsys):
+    assert len(train(tmp_path, film, "--moco-k 500")) == 12 and "longer than the data" in capsys.readouterr().err
+
+
+def test_the_share_of_positive_pairs_is_printed(film, tmp_path, capsys):
+    train(tmp_path, film, "--learner ess --ess-distance 0.25 --dry-run")  # two frames either way, in each recording
+    assert f"{100 * 2 * (63 + 62) / (128 * 127 / 2):.3g}% of frame pairs" in capsys.readouterr().err
+
+
+def test_torchvision_loads_the_backbone(film, tmp_path):
+    train(tmp_path, film, "--arch resnet18 --epochs 1")
+    result = torchvision.models.resnet18().load_state_dict(weights(tmp_path), strict=False)
+    assert (result.missing_keys, result.unexpected_keys) == (["fc.weight", "fc.bias"], [])
+
+
+@pytest.mark.parametrize("damage", ["cut", "flip", "empty"])
+def test_a_damaged_checkpoint_is_named_and_never_trusted(damage, film, tmp_path):
+    train(tmp_path, film, "--epochs 1")
+    (tmp_path / "backbone.pt").unlink()
+    whole = bytearray((tmp_path / "checkpoint.pt").read_bytes())
+    whole[len(whole) // 2] ^= 1
+    (tmp_path / "checkpoint.pt").write_bytes({"cut": whole[:9999], "flip": whole, "empty": b""}[damage])
+    with pytest.raises(UserError, match=r"checkpoint\.pt is damaged"):
+        train(tmp_path, film, "--epochs 1")
+
+
+def test_a_strangers_checkpoint_runs_no_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    torch.save({"state_dict": Trap()}, tmp_path / "weights.pt")
+    with pytest.raises(UserError, match="could run code"):
+        checkpoints.load(tmp_path / "weights.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_running_out_of_gpu_memory_says_what_to_lower(film, tmp_path, monkeypatch, capsys):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(training.Trainer, "step", exhausted)
+    with pytest.raises(SystemExit, match="2"):
+        pretrain.exit_with(lambda _: train(tmp_path, film), [])
+    assert "Lower --batch-size" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("learner", PAPER)
+def test_bfloat16_stays_near_float32(learner, film, tmp_path):
+    flags = f"--learner {learner} --epochs 2 --precision "
+    full, half = (train(tmp_path / precision, film, flags + precision) for precision in ("float32", "bfloat16"))
+    assert half[1]["loss"] == pytest.approx(full[1]["loss"], rel=0.05) and half[1]["loss"] != full[1]["loss"]
+
+
+@pytest.mark.parametrize("learner", PAPER)
+def test_a_step_never_reads_a_value_back_from_the_device(learner, film):
+    """Tensors on the meta device have no values, so whatever would make the host wait for a GPU raises."""
+    cfg = replace(settings(learner, curriculum="blur"), augment=PAPER[learner]["augment"])
+    cfg, loaded = frames.load(cfg, frames.Origin(film))
+    meta = torch.device("meta")
+    (batch,) = data.Loader(data.Sampler(cfg, loaded), loaded, meta).batches([0])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+        loss, embeddings, _ = learners.build(cfg).to(meta)(batch)
+    loss.backward()
+    assert (
+        batch.views.is_meta and training.spread(embeddings).is_meta and training.sharpness(batch.views[0], cfg).is_meta
+    )
+
+
+@needs_gpu
+@pytest.mark.parametrize("learner", PAPER)
+def test_a_gpu_gives_the_cpus_first_losses_and_its_step_never_waits(learner, film, tmp_path):
+    flags = f"--learner {learner} --curriculum blur --epochs 7 --nproc 1"
+    cpu, gpu = train(tmp_path / "cpu", film, flags), train(tmp_path / "gpu", film, flags + " --device cuda")
+    assert [line["loss"] for line in gpu[:2]] == pytest.approx([line["loss"] for line in cpu[:2]], rel=0.02)
+    cfg, loaded = frames.load(runs.settings_of(tmp_path / "gpu"), frames.Origin(film))
+    trainer = training.Trainer(cfg, torch.device("cuda"), None, False)
+    batches = data.Loader(data.Sampler(cfg, loaded), loaded, trainer.device).batches(range(5), 2)
+    trainer.step(next(batches))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = [trainer.step(batch)["loss"] for batch in batches]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.stack(losses).isfinite().all()
+
+
+@needs_gpu
+def test_compiled_encoders_give_the_same_first_loss_on_a_gpu(film, tmp_path):
+    eager, fused = (train(tmp_path / f, film, f"--device cuda --nproc 1 --{f}") for f in ("no-compile", "compile"))
+    assert fused[0]["loss"] == pytest.approx(eager[0]["loss"], rel=0.02)

@@ -1,0 +1,115 @@
+"""Real processes: gloo, torchrun, signals and kills."""
+
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import ROOT, command, run_script, same_weights, weights
+
+import pretrain
+import runs
+
+
+def flags(run, film, more=""):
+    fixed = "--preset smoke --device cpu --precision float32 --curriculum lighting --mode shuffled"
+    fixed += "" if "jepa" in more else " --bn-groups 2"
+    return ["--data", str(film), "--out", str(run), *fixed.split(), *more.split()]
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def start(*args):
+    return subprocess.Popen(args, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True)
+
+
+@pytest.mark.parametrize("learner", ["ess", "byol", "simclr-tt", "jepa-tt"])
+def test_one_process_and_two_give_the_same_losses_and_encoder(learner, film, tmp_path):
+    more = f"--learner {learner} --epochs 4 --optimizer sgd --lr 0.01"
+    pretrain.main(flags(tmp_path / "one", film, more))
+    assert run_script("pretrain.py", *flags(tmp_path / "two", film, more), "--nproc", 2).returncode == 0
+    for one, two in zip(runs.read_log(tmp_path / "one"), runs.read_log(tmp_path / "two"), strict=True):
+        for name in ("loss", "sharpness", "feature_std"):
+            assert two[name] == pytest.approx(one[name], rel=1e-3)
+    torch.testing.assert_close(weights(tmp_path / "one"), weights(tmp_path / "two"), rtol=1e-2, atol=5e-4)
+
+
+def listening_addresses(session):
+    """The local addresses, in the kernel's hexadecimal, on which the session's processes listen."""
+    sockets = set()
+    for folder in Path("/proc").glob("[0-9]*"):
+        try:
+            if os.getsid(int(folder.name)) == session:
+                sockets |= {os.readlink(link) for link in (folder / "fd").iterdir()}
+        except OSError:
+            continue
+    rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()[1:]]
+    return {row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
+
+
+def test_two_processes_hold_their_folder_listen_on_loopback_and_save_on_ctrl_c_for_one_to_resume(film, tmp_path):
+    args = flags(tmp_path, film, "--learner ess --epochs 10000")
+    process = start(*command("pretrain.py", *args, "--nproc", 2))
+    wait_for(lambda: len(runs.read_log(tmp_path)) > 2, process)
+    with pytest.raises(pretrain.UserError, match="another process is using"):
+        pretrain.main(args)
+    if sys.platform == "linux":
+        assert listening_addresses(process.pid) == {"0100007F"}
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Traceback" not in process.communicate(timeout=100)[1] and process.returncode == 130
+    step = weights(tmp_path, "checkpoint.pt")["step"]
+    assert step == len(runs.read_log(tmp_path))
+
+    process = start(*command("pretrain.py", *args))
+    wait_for(lambda: len(runs.read_log(tmp_path)) > step + 1, process)
+    process.terminate()
+    assert f"resuming from step {step}" in process.communicate(timeout=100)[1] and process.returncode == 130
+
+
+def test_a_full_disk_ends_all_processes_with_a_message_and_loses_no_checkpoint(film, tmp_path):
+    args = flags(tmp_path, film)
+    pretrain.main(args)
+    (tmp_path / "backbone.pt").unlink()
+    state = weights(tmp_path, "checkpoint.pt")
+    torch.save(state | {"step": 11, "log": state["log"][:11]}, tmp_path / "checkpoint.pt")
+    before = (tmp_path / "checkpoint.pt").read_bytes()
+
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+
+    done = run_script("pretrain.py", *args, "--nproc", 2, preexec_fn=small_disk)
+    assert done.returncode == 2 and "the disk is full" in done.stderr and "Traceback" not in done.stderr
+    assert (tmp_path / "checkpoint.pt").read_bytes() == before and not list(tmp_path.glob(".*partial"))
+
+
+def test_two_torchrun_nodes_survive_a_kill_and_end_as_an_unbroken_run(film, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    more, run = "--learner ess --epochs 40 --checkpoint-seconds 0", tmp_path / "broken"
+
+    def nodes():
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        launcher = f"-m torch.distributed.run --nnodes 2 --master-addr 127.0.0.1 --master-port {port}".split()
+        script = [str(ROOT / "pretrain.py"), *flags(run, film, more)]
+        return [start(sys.executable, *launcher, f"--node-rank={rank}", "--", *script) for rank in (0, 1)]
+
+    first, second = nodes()
+    wait_for((run / "checkpoint.pt").exists, first)
+    subprocess.run(["pkill", "-KILL", "-P", str(second.pid)], check=True)
+    for node in (first, second):
+        node.communicate(timeout=100)
+    assert first.returncode != 0 and not runs.is_finished(run)
+    assert ["resuming from step" in node.communicate(timeout=200)[1] for node in nodes()] == [True, False]
+    assert run_script("pretrain.py", *flags(tmp_path / "unbroken", film, more), "--nproc", 2).returncode == 0
+    assert same_weights(weights(run), weights(tmp_path / "unbroken"))
