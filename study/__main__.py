@@ -25,7 +25,7 @@ from flags import ranged
 from messages import UserError, duration, exit_with, report, say, size_text
 from study import grid, jobs, plan, pool
 from study.grid import DATASETS, Study
-from study.plan import Choice, Plan
+from study.plan import Choice
 
 SET_BY_THE_GRID = ("--learner", "--curriculum", "--mode", "--preset", "--seed", "--out", "--data", "--dry-run")
 SET_BY_THE_STUDY = (*SET_BY_THE_GRID, "--speed", "--lighting", "--age-order", "--nproc", "--device", "--precision")
@@ -46,7 +46,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
         help=f"of: {' '.join(CURRICULA)}. A pair with --learners that the papers lack gets a table of its own")
     add("--seeds", type=ranged(int, 1, 100), help="how many; default: 3, or 2 at the smoke preset")
     add("--flags", action="append", default=[], metavar="TEXT",
-        help="more flags for pretrain.py: '--epochs 50' for all, or 'videomae: --arch vit-base' for one learner")
+        help="more flags for pretrain.py: '--epochs 50' for all, or after the name of a learner or dataset "
+             "for its runs: 'videomae: --arch vit-base', 'house: --pattern *.png'")
     add("--curve-points", type=ranged(int, 1, 100),
         help="encoders scored along each run of Tables 2 and 3; default: 4 (demo), 2 (smoke), 1 (paper)")
 
@@ -79,27 +80,20 @@ def study_of(args: argparse.Namespace) -> Study:
             raise UserError(f"--{name} {folder} is not a folder")
     if args.stimuli and not args.imagenet:
         raise UserError("--stimuli are classified by an ImageNet probe: add --imagenet")
-    for text in args.flags:
-        if not text.lstrip().startswith("-") and text.partition(":")[0].strip() not in presets.PAPER:
-            raise UserError(f"--flags takes '--FLAG ...' or 'LEARNER: --FLAG ...', not {text!r}")
-        try:
-            words = shlex.split(text.replace(":", ": ", 1))
-        except ValueError as error:
-            raise UserError(f"--flags {text!r}: {error}") from None
-        for word in (word for word in words if word.partition("=")[0] in SET_BY_THE_STUDY):
+    for word in (word for text in args.flags for word in grid.split_flags(text)[1]):
+        if word.partition("=")[0] in SET_BY_THE_STUDY:
             raise UserError(f"the study sets {word} for each run: leave it out of --flags")
+        if word.startswith("--steps-per-stage"):  # the runs with more --epochs would get no more steps
+            raise UserError("in --flags, set the budget with --epochs and --steps-per-epoch")
     points = args.curve_points or {"demo": 4, "smoke": 2}.get(args.preset, 1)
-    study = Study(args.preset, {name: str(folder.resolve()) for name, folder in folders.items()}, args.flags, points)
-    for learner in presets.PAPER:
-        study.base(learner)
-    return study
+    return Study(args.preset, {name: str(folder.resolve()) for name, folder in folders.items()}, args.flags, points)
 
 
 def require_free_or_study(out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise UserError(f"--out {out} is a file: give a folder")
     others = {path.name for path in out.glob("[!.]*")}
-    if others and "study.json" not in others and not others >= {"runs", "logs"}:
+    if others and plan.FILE not in others and not others >= {"runs", "logs"}:
         raise UserError(f"{out} holds files but no study: give an empty or new folder as --out")
 
 
@@ -111,11 +105,18 @@ def command(out: Path, job: str, machine: list[str]) -> str:
     return line
 
 
-def announce(out: Path, todo: list[str], args: argparse.Namespace) -> tuple[list[dict[str, str]], dict[str, float]]:
-    """Say what the jobs will take. Returns the workers' environments, and each run's seconds of training."""
-    with closing(pool.Worker(out, {})) as worker:
-        worker.ask(todo=todo, kind=args.device, precision=args.precision, count=args.jobs)
-        found = worker.answer()
+def plan_file(out: Path, args: argparse.Namespace) -> Path:
+    """--plan only asks, so its runs must not join the study and be reported as missing."""
+    return out / (".trial.json" if args.plan else plan.FILE)
+
+
+def announce(
+    out: Path, todo: list[str], args: argparse.Namespace
+) -> tuple[pool.Worker, list[dict[str, str]], dict[str, float]]:
+    """Say what the jobs will take. Returns the worker that measured it, the lanes, and each run's training time."""
+    scout = pool.Worker(plan_file(out, args), pool.lanes(0, args.jobs, args.preset)[0])
+    scout.ask(todo=todo, kind=args.device, precision=args.precision)
+    found = scout.answer()
     if found["error"]:
         raise UserError(f"a trial step failed: {found['error']}")
     lanes = pool.lanes(found["gpus"], args.jobs, args.preset)
@@ -125,12 +126,14 @@ def announce(out: Path, todo: list[str], args: argparse.Namespace) -> tuple[list
         total = max(sum(seconds.values()) / len(lanes), *seconds.values())
         say(f"time: about {duration(total)} to train {len(seconds):,} runs, {len(lanes)} at a time on {where}")
         say(f"  going by {how}. Rendering, decoding and evaluation come on top; later estimates include them")
+        if args.imagenet and args.preset == "paper":
+            say("  each run's ImageNet probe is, by operation count, nearly as much work as its pretraining")
         free = shutil.disk_usage(out).free
         say(f"disk: about {size_text(found['disk'])} in {out}, which has {size_text(free)} free")
         say(f"  and up to {size_text(found['cache'])} of training frames in {cache_root()}")
         if found["disk"] > free and not args.plan:
             raise UserError(f"{out} cannot hold the runs: free space, choose fewer --tables, or give another --out")
-    return lanes, seconds
+    return scout, lanes, seconds
 
 
 def write_report(out: Path, args: argparse.Namespace) -> Path:
@@ -141,11 +144,11 @@ def write_report(out: Path, args: argparse.Namespace) -> Path:
 
 def carry_out(out: Path, todo: list[str], args: argparse.Namespace, machine: list[str]) -> dict[str, str]:
     """Returns the jobs that failed, with the reasons."""
-    lanes, training = announce(out, todo, args)
+    scout, lanes, training = announce(out, todo, args)
     say(f"each job's messages go to {out / 'logs'}")
     failed, beyond = {}, []  # seconds that each job took beyond its estimated training
     reported = time.monotonic()
-    with closing(pool.run(out, todo, lanes, machine)) as ending:  # type: ignore[type-var]
+    with closing(pool.run(out, todo, pool.staff(out, scout, lanes[: len(todo)]), machine)) as ending:
         for done, (job, error, seconds) in enumerate(ending, 1):
             expected = training.pop(job, 0.0)
             if error:
@@ -155,25 +158,31 @@ def carry_out(out: Path, todo: list[str], args: argparse.Namespace, machine: lis
             usual = sorted(beyond)[len(beyond) // 2] if beyond else 0.0  # the median leaves out one-off renders
             left = max(sum(training.values()) + usual * (len(todo) - done), 0) / len(lanes)
             outcome = f"FAILED: {error}" if error else duration(seconds)
-            say(f"[{done}/{len(todo)}] {job}: {outcome}" + f"; about {duration(left)} left" * (done < len(todo)))
+            known = len(lanes) < len(beyond) / 2 and done < len(todo)  # the first jobs also render and decode
+            say(f"[{done}/{len(todo)}] {job}: {outcome}" + f"; about {duration(left)} left" * known)
             if time.monotonic() - reported > REPORT_SECONDS:
                 write_report(out, args)
                 reported = time.monotonic()
     return failed
 
 
-def prepare(out: Path, study: Study, args: argparse.Namespace) -> tuple[Plan, list[str]]:
-    """Add this call's choice to the plan. Returns the plan and the jobs of this call that are not done."""
-    before = plan.load(out) if (out / "study.json").exists() else None
-    if before:
-        plan.require_same_study(out, before.study, study)
+def prepare(out: Path, study: Study, args: argparse.Namespace) -> list[str]:
+    """Add this call's choice to the plan. Returns the jobs of this call that are not done."""
+    before = plan.load(out) if (out / plan.FILE).exists() else None
+    if before and before.study != study:
+        if any((out / name).exists() for name in ("runs", "data")):
+            plan.require_same_study(out, before.study, study)
+        else:  # nothing has come of the earlier flags
+            before = None
     seeds = args.seeds or (2 if args.preset == "smoke" else 3)
     planned, order = plan.make(study, Choice(seeds, args.tables, args.learners, args.curricula), before)
-    plan.save(out, planned)
+    if before:
+        plan.require_same_schedules(out, before, planned)
+    plan.save(out, planned, plan_file(out, args).name)
     todo = [job for job in order if not jobs.is_done(out, planned, job)]
     count = sum(job in planned.runs for job in order)
     say(f"preset {study.preset}: {count:,} runs and {len(order) - count} surveys of the data; {len(todo):,} jobs to do")
-    return planned, todo
+    return todo
 
 
 def main(argv: list[str]) -> int:
@@ -189,11 +198,11 @@ def main(argv: list[str]) -> int:
     study = study_of(args)
     require_free_or_study(out)
     with locked(out / ".lock", f"another process is running the study in {out}"):
-        _, todo = prepare(out, study, args)
+        todo = prepare(out, study, args)
         if args.list:
             sys.stdout.writelines([command(out, job, machine) + "\n" for job in todo])
         if args.plan and todo:
-            announce(out, todo, args)
+            announce(out, todo, args)[0].close()
         if args.list or args.plan:
             return 0
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as from Slurm, at its time limit

@@ -13,7 +13,7 @@ LEFT, RIGHT, TOP, BOTTOM = 54, 12, 26, 42
 INK, GREY, FAINT = "#1d2329", "#666666", "#e6e8eb"
 # Okabe and Ito's colours, which stay apart under colour blindness. Dashes tell lines apart without colour.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", GREY)
-DASHES = ("", "6 3", "2 2", "8 2 2 2", "1 3", "4 4", "10 3", "3 2")
+DASHES = ("", "6 3", "2 2", "8 2 2 2", "3 1", "4 4", "10 3", "3 2")
 Point = tuple[float, float]
 
 

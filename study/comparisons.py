@@ -46,7 +46,7 @@ def compare(results: Results, block: Block, margin: float) -> Iterator[Compariso
     """A family for Holm's correction is one block's comparisons in one metric."""
     study, pairs = results.plan.study, pairs_of(results.arms(block))
     k = "1" if block.part in ("S1", "S2") else None
-    for task in {grid.result_name(study, task): task for task in block.tasks}.values():
+    for task in grid.distinct(study, block.tasks):
         samples = results.scores(block, task, k)
         obstacles = [obstacle(samples[a], samples[b]) for a, b in pairs]
         tests = [
@@ -86,7 +86,7 @@ def table(results: Results, name: str, title: str, comparisons: Sequence[Compari
         f"Welch's test over seeds, in points; equivalence within ±{margin:g}. The intervals are not corrected.",
         *wording.caveats(results.plan.study, [comparison.block for comparison in comparisons]),
     ]
-    title = f"Comparisons for {title}: " + ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
+    title = f"{title}, comparisons: " + ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
     rows = [_row(comparison, margin) for comparison in comparisons]
     return Table(f"comparisons-{name}", title, header, rows, notes, labels=2, folded=True)
 

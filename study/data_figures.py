@@ -19,7 +19,7 @@ PAPER_HALVES = {"house": "0.073 and 0.139", "saycam": "0.027 and 0.104"}
 
 
 def read_survey(results: Results, name: str) -> Survey | None:
-    path = survey_file(results.out, name)
+    path = survey_file(results.out, results.plan, name)
     return read_json(path) if path.exists() else None
 
 
@@ -37,7 +37,7 @@ def source_title(results: Results, name: str) -> str:
 def strips(results: Results, name: str, survey: Survey, figure: str, embed: bool) -> list[Panel]:
     if name in results.plan.study.data and not embed:
         return [charts.empty("Examples", WITHHELD)]
-    folder = survey_file(results.out, name).parent
+    folder = survey_file(results.out, results.plan, name).parent
     return [
         charts.pictures(title, [(caption, (folder / Path(file).name).read_bytes()) for caption, file in tiles])
         for title, tiles in survey["pictures"].get(figure, {}).items()
@@ -85,7 +85,7 @@ def edge_figure(results: Results, surveys: dict[str, Survey | None], embed: bool
             f"{title}: the halves have means of {simple:.3f} and {complex_:.3f}. "
             f"The paper's, for {DATASETS[name]}, are {PAPER_HALVES[name]}."
         )
-    notes += [note for name in PAPER_HALVES for note in wording.stand_in(results.plan.study, name)]
+    notes += wording.stand_in(results.plan.study, *PAPER_HALVES)
     return Figure("figure-5", "Figure 5. Edge ratios", panels, notes)
 
 
@@ -136,7 +136,7 @@ def pca_figures(results: Results) -> Iterator[Figure]:
     """Figures S1 and S2. The bases are averages over many patches, and show no frame."""
     if "pca" not in results.plan.surveys:
         return
-    found, folder = read_survey(results, "pca"), survey_file(results.out, "pca").parent
+    found, folder = read_survey(results, "pca"), survey_file(results.out, results.plan, "pca").parent
     for name, kind, about in (
         (
             "S1",
@@ -155,7 +155,9 @@ def pca_figures(results: Results) -> Iterator[Figure]:
                 )
                 png = (folder / Path(f"{group}-{kind}.png").name).read_bytes()
                 width, height = struct.unpack(">II", png[16:24])
-                panels.append(charts.pictures(f"First components of {group}", [("", png)], 1, height / width))
+                panels.append(
+                    charts.pictures(f"First components of one person in {group}", [("", png)], 1, height / width)
+                )
             panels.insert(0, charts.lines("Explained variance", "Components", "Cumulative share (%)", series))
         notes = [about, *wording.stand_in(results.plan.study, "homeview")]
         yield Figure(f"figure-{name}", f"Figure {name}. PCA of {kind} patches", panels, notes)

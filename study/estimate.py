@@ -1,6 +1,5 @@
 """The time and disk that the outstanding runs need, measured on this machine. It runs in a worker."""
 
-import os
 import time
 from collections import defaultdict
 from dataclasses import replace
@@ -22,7 +21,6 @@ from presets import Config, from_plain
 from sources import scan
 from study import jobs
 from study.plan import Plan, run_folder
-from study.pool import lanes
 from training import Trainer
 
 CPU_PIXELS = 2_000_000  # of a timed batch; a published one would take minutes a step, so a part is timed
@@ -66,13 +64,9 @@ def count_frames(folder: Path, pattern: str | None, fps: float) -> int:
     return int(expected_counts(scan(folder, pattern), fps).sum())
 
 
-def measure(
-    out: Path, plan: Plan, todo: list[str], kind: str | None, precision: str | None, count: int | None
-) -> dict[str, Any]:
+def measure(out: Path, plan: Plan, todo: list[str], kind: str | None, precision: str | None) -> dict[str, Any]:
     device = hardware.pick_device(kind)
     gpus = torch.cuda.device_count() if device.type == "cuda" else 0
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(int(lanes(gpus, count, plan.study.preset)[0]["OMP_NUM_THREADS"]))
     hardware.tune(device)
 
     logged: dict[tuple, list[float]] = defaultdict(list)

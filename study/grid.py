@@ -5,12 +5,13 @@ in --learners or --curricula.
 """
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import presets
 import pretrain
 from curricula import MODES
+from messages import UserError
 from presets import Config
 
 Flags = tuple[str, ...]
@@ -21,6 +22,7 @@ PARTS = (
 )
 OWN = "own"
 HOUSE_EDGE_TARGET = 0.09  # where the house's age groups overlap; its oldest infants see next to nothing at 0.05
+TRAINING_DATA = ("house", "saycam", "homeview")
 DATASETS = {
     "house": "House100K",
     "saycam": "SAYCam-S",
@@ -39,19 +41,31 @@ class Study:
 
     preset: str
     data: dict[str, str] = field(default_factory=dict)  # the user's folders, by their flag; the house is the rest
-    flags: list[str] = field(default_factory=list)  # for pretrain.py; "LEARNER: ..." is for that learner alone
+    flags: list[str] = field(default_factory=list)  # for pretrain.py; "NAME: ..." is for one learner or dataset
     curve_points: int = 1
 
-    def flags_of(self, learner: str) -> Flags:
-        found: list[str] = []
-        for text in self.flags:
-            whom, rest = ("", text) if text.lstrip().startswith("-") else text.partition(":")[::2]
-            if whom.strip() in ("", learner):
-                found += shlex.split(rest)
+    def flags_of(self, learner: str, data: str) -> Flags:
+        found = [f"--data={self.data[data]}"] if data in self.data else []
+        for whom, words in map(split_flags, self.flags):
+            found += words if whom in ("", learner, data) else []
         return ("--learner", learner, "--preset", self.preset, *found)
 
-    def base(self, learner: str) -> Config:
-        return pretrain.configure(pretrain.parse(list(self.flags_of(learner))))
+    def base(self, learner: str, data: str) -> Config:
+        try:
+            return pretrain.configure(pretrain.parse(list(self.flags_of(learner, data))))
+        except UserError as error:
+            raise UserError(f"--flags: {error}. Flags for one learner or dataset follow its name and a colon") from None
+
+
+def split_flags(text: str) -> tuple[str, list[str]]:
+    """Whom one --flags is for, or "" for all, and its words."""
+    whom, rest = ("", text) if text.lstrip().startswith("-") else text.partition(":")[::2]
+    if whom.strip() not in ("", *presets.PAPER, *TRAINING_DATA):
+        raise UserError(f"--flags takes '--FLAG ...', 'LEARNER: --FLAG ...' or 'DATASET: --FLAG ...', not {text!r}")
+    try:
+        return whom.strip(), shlex.split(rest)
+    except ValueError as error:
+        raise UserError(f"--flags {text!r}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -91,6 +105,11 @@ def result_name(study: Study, task: str) -> str:
     return task if TASKS[task].dataset in study.data else TASKS[task].stand_in
 
 
+def distinct(study: Study, tasks: Iterable[str]) -> list[str]:
+    """One task for each result: two benchmarks may have the same stand-in."""
+    return list({result_name(study, task): task for task in tasks}.values())
+
+
 def task_title(study: Study, task: str) -> str:
     return TASKS[task].title if TASKS[task].dataset in study.data else TASKS[task].stand_in_title
 
@@ -109,7 +128,7 @@ class Block:
     part: str
     learner: str
     curriculum: str
-    data: str  # house, saycam or homeview
+    data: str  # of TRAINING_DATA
     arms: dict[str, Flags]
     tasks: tuple[str, ...]
     variant: str = ""  # names `flags`, where they change the recipe
@@ -139,7 +158,7 @@ def modes(study: Study, part: str, learner: str, curriculum: str, data: str = "h
     if part in ("2", "3", OWN) and not presets.is_video(learner):
         tasks += (SHAPE,)
         if study.curve_points > 1:
-            flags += ("--save-every", str(-(-study.base(learner).epochs // study.curve_points)))
+            flags += ("--save-every", str(-(-study.base(learner, data).epochs // study.curve_points)))
     return Block(part, learner, curriculum, data, arms(*FIVE_MODES), tasks, flags=flags, untrained=True)
 
 
@@ -151,10 +170,10 @@ def main_paper(study: Study, lightings: Sequence[str], speeds: Sequence[float]) 
         for curriculum in ("movement", "complexity"):
             block = modes(study, part, learner, curriculum, data)
             if part == "7":
-                queue = 16 * (study.base(learner).moco_k or 0)
+                queue = 16 * (study.base(learner, data).moco_k or 0)
                 block = replace(block, variant=f"queue {queue}", flags=("--moco-k", str(queue)))
             yield block
-    doubled = ("--epochs", str(2 * study.base("temp-moco").epochs))
+    doubled = ("--epochs", str(2 * study.base("temp-moco", "saycam").epochs))
     yield replace(modes(study, "8", "temp-moco", "complexity", "saycam"), variant="doubled", flags=doubled)
 
     by_speed: dict[str, Flags] = {f"{speed:g}": ("--speed", f"{speed:g}") for speed in speeds}
@@ -164,7 +183,7 @@ def main_paper(study: Study, lightings: Sequence[str], speeds: Sequence[float]) 
 
 
 def video_study(study: Study) -> Iterator[Block]:
-    base = study.base("videomae")
+    base = study.base("videomae", "homeview")
 
     def lasting(epochs_a_stage: float) -> Flags:
         """The authors' stage is 5 of their epochs, and the preset's stands for it."""
@@ -189,7 +208,7 @@ def video_study(study: Study) -> Iterator[Block]:
         ("controls", "both", still + matched + samples),
         *(("figS3", name, ("--optimizer", name)) for name in ("sgd", "adam", "adamw")),
         *(("figS4", f"{fps} fps", ("--fps", str(fps))) for fps in (10, 15, 30)),
-        *(("figS5", f"{length / 5:g}x steps", lasting(length)) for length in (2, 5, 15)),
+        *(("figS5", f"{lasting(length)[1]} epochs", lasting(length)) for length in (2, 5, 15)),
     ]
     for part, variant, flags in variants:
         tasks = CLIP_TASKS if part == "controls" else ("toybox-category",)
@@ -204,7 +223,8 @@ def blocks(
         modes(study, OWN, learner, curriculum, "homeview" if curriculum == "age" else "house")
         for learner, curriculum in own
     ]
-    return [*main_paper(study, lightings, speeds), *video_study(study), *added]
+    whole = [*main_paper(study, lightings, speeds), *video_study(study), *added]
+    return list({block.id: block for block in whole}.values())  # a block named twice would count its seeds twice
 
 
 def own_pairs(grid: Sequence[Block], learners: Sequence[str], curricula: Sequence[str]) -> list[list[str]]:

@@ -10,8 +10,10 @@ from study import grid
 from study.plan import Plan, failure_file, run_folder, score_name, survey_job, unplanned
 
 
-def survey_file(out: Path, name: str) -> Path:
-    return out / "data" / name / ("pca.json" if name == "pca" else "survey.json")
+def survey_file(out: Path, plan: Plan, name: str) -> Path:
+    """A dataset that is given later must not inherit the survey of its stand-in."""
+    given = {"pca": "homeview"}.get(name, name) in plan.study.data
+    return out / "data" / (name if given else f"{name}-built-in") / ("pca.json" if name == "pca" else "survey.json")
 
 
 def _survey_of(plan: Plan, job: str) -> str | None:
@@ -35,14 +37,14 @@ def is_trained(out: Path, plan: Plan, job: str) -> bool:
     """Finished, and with the plan's settings. Otherwise pretrain.py trains it, or says what is wrong with it."""
     folder = run_folder(out, job)
     try:
-        return runs.is_finished(folder) and not unplanned(plan.runs[job], runs.read_config(folder))
+        return runs.is_finished(folder) and not unplanned(plan.runs[job], runs.settings_of(folder))
     except UserError:
         return False
 
 
 def is_done(out: Path, plan: Plan, job: str) -> bool:
     if survey := _survey_of(plan, job):
-        return survey_file(out, survey).is_file()
+        return survey_file(out, plan, survey).is_file()
     return is_trained(out, plan, job) and not unscored(out, plan, job)
 
 
@@ -50,7 +52,7 @@ def work(out: Path, plan: Plan, job: str, machine: list[str]) -> None:
     if survey := _survey_of(plan, job):
         from study.survey import write_survey
 
-        write_survey(plan.study, survey, survey_file(out, survey))
+        write_survey(plan.study, survey, survey_file(out, plan, survey))
         return
     import linear_eval
     import pretrain

@@ -10,7 +10,7 @@ from typing import Any
 
 import pretrain
 import runs
-from curricula import CURRICULA, epoch_settings, kept_epochs
+from curricula import CURRICULA, Setting, epoch_settings, kept_epochs
 from disk import read_json, write_json
 from messages import UserError
 from presets import PAPER, Config
@@ -18,11 +18,12 @@ from study import grid
 from study.grid import Block, Study
 
 FORMAT = 1
+FILE = "study.json"
 UNTRAINED = "untrained"
 # These reach a model only through the setting of each step, so runs that differ in them can be compared.
 ORDERING = ("curriculum", "mode", "speeds", "speed", "lightings", "lighting", "age_order", "save_every")
 SURVEYS = {
-    "data": ("house", "saycam", "homeview"),
+    "data": grid.TRAINING_DATA,
     "S3": ("homeview",),
     "figS1": ("pca",),
     "figS2": ("pca",),
@@ -35,6 +36,7 @@ class Planned:
 
     flags: list[str]
     settings: dict[str, Any]
+    schedule: str
     kept: list[int]
     tasks: list[str]
     untrained: list[str]  # the tasks on which it also scores its untrained encoder, for every block
@@ -63,12 +65,12 @@ class Choice:
     curricula: Sequence[str] = ()
 
 
-def save(out: Path, plan: Plan) -> None:
-    write_json(out / "study.json", {"format": FORMAT, **asdict(plan)})
+def save(out: Path, plan: Plan, name: str = FILE) -> None:
+    write_json(out / name, {"format": FORMAT, **asdict(plan)})
 
 
-def load(out: Path) -> Plan:
-    path = out / "study.json"
+def load(out: Path, name: str = FILE) -> Plan:
+    path = out / name
     if not path.is_file():
         raise UserError(f"{out} holds no study: it has no study.json")
     saved = read_json(path)
@@ -104,13 +106,35 @@ def settings_for(flags: tuple[str, ...]) -> Config:
     return frames.offered(pretrain.configure(args), frames.Origin(args.data))
 
 
-def data_flags(study: Study, data: str) -> tuple[str, ...]:
-    return (f"--data={study.data[data]}",) if data in study.data else ()
-
-
 def arm_flags(study: Study, block: Block, arm: str) -> tuple[str, ...]:
-    ordered = ("--curriculum", block.curriculum, *block.flags, *block.arms[arm])
-    return (*study.flags_of(block.learner), *data_flags(study, block.data), *ordered)
+    return (
+        *study.flags_of(block.learner, block.data),
+        "--curriculum",
+        block.curriculum,
+        *block.flags,
+        *block.arms[arm],
+    )
+
+
+def schedule_digest(cfg: Config) -> str:
+    """Of what the curriculum's code gives. Defaults are left out, so that a new factor changes no old digest."""
+    usual = vars(Setting())
+    changes = [{key: value for key, value in vars(each).items() if value != usual[key]} for each in epoch_settings(cfg)]
+    return hashlib.sha256(repr(changes).encode()).hexdigest()[:16]
+
+
+def require_same_schedules(out: Path, before: Plan, now: Plan) -> None:
+    """An edited curriculum leaves a run's settings as they were, so its old and new seeds would be averaged."""
+    for name, run in now.runs.items():
+        if (
+            name in before.runs
+            and before.runs[name].schedule != run.schedule
+            and runs.is_started(run_folder(out, name))
+        ):
+            raise UserError(
+                f"the {run.settings['curriculum']} curriculum has changed since {run_folder(out, name)} was trained: "
+                "give another --out, or delete that curriculum's runs"
+            )
 
 
 def identity(cfg: Config, folder: str | None) -> tuple:
@@ -130,7 +154,7 @@ def run_name(study: Study, block: Block, arm: str, seed: int) -> str:
 
 def make(study: Study, choice: Choice, before: Plan | None = None) -> tuple[Plan, list[str]]:
     """The plan with `choice` added, and the jobs of `choice` in the order in which to do them."""
-    offer = settings_for((*study.flags_of("ess"), *data_flags(study, "house")))
+    offer = settings_for(study.flags_of("ess", "house"))
     own = [[b.learner, b.curriculum] for b in (before.blocks if before else []) if b.part == grid.OWN]
     asked = grid.own_pairs(grid.blocks(study, offer.lightings, offer.speeds), choice.learners, choice.curricula)
     own = [pair for pair in own if pair not in asked and pair[0] in PAPER and pair[1] in CURRICULA] + asked
@@ -198,7 +222,14 @@ def _name_runs(study: Study, whole: list[Block], seeds: dict[str, int]) -> tuple
                     "To go without it, choose other --tables, --learners or --curricula"
                 ) from None
             if key not in first:
-                run = Planned([*flags, "--seed", str(seed)], runs.plain(cfg), sorted(kept_epochs(cfg)), [], [])
+                run = Planned(
+                    [*flags, "--seed", str(seed)],
+                    runs.plain(cfg),
+                    schedule_digest(cfg),
+                    sorted(kept_epochs(cfg)),
+                    [],
+                    [],
+                )
                 first[key] = run_name(study, block, arm, seed), run
             if needed:
                 name, planned[name] = first[key]
@@ -210,9 +241,7 @@ def _assign_tasks(study: Study, blocks: list[Block], cells: Cells, planned: dict
     """Each run gets the tasks of all its blocks. One run a learner and seed scores the untrained encoder."""
 
     def add(tasks: list[str], block: Block) -> None:
-        for task in block.tasks:
-            if grid.result_name(study, task) not in [grid.result_name(study, other) for other in tasks]:
-                tasks.append(task)
+        tasks[:] = grid.distinct(study, [*tasks, *block.tasks])
 
     hosts: dict[tuple[str, str, int], str] = {}
     for block in sorted(blocks, key=lambda block: block.id not in before):  # an earlier call's host stays
@@ -243,8 +272,9 @@ def score_name(study: Study, task: str, epoch: int | None = None) -> str:
     return grid.result_name(study, task) + suffix
 
 
-def unplanned(planned: Planned, saved: dict[str, Any]) -> list[str]:
-    """The settings in a run's config.json that are not the plan's. The data and the machine decide a few."""
+def unplanned(planned: Planned, trained: Config) -> list[str]:
+    """The settings of a run that are not the plan's. The data and the machine decide a few."""
+    saved = runs.plain(trained)
     open_ended = ("steps_per_epoch", "rotate", "cache_encoding")
     return [
         name

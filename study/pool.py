@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -39,11 +39,11 @@ def lanes(gpus: int, count: int | None, preset: str) -> list[dict[str, str]]:
 
 
 class Worker:
-    def __init__(self, out: Path, lane: dict[str, str]) -> None:
+    def __init__(self, plan_file: Path, lane: dict[str, str]) -> None:
         self.lane = lane
         path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "study.pool", str(out)],
+            [sys.executable, "-P", "-m", "study.pool", str(plan_file)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | lane | {"PYTHONPATH": path},
@@ -72,11 +72,19 @@ class Worker:
         self.answers.close()
 
 
+def staff(out: Path, scout: Worker, environments: Sequence[dict[str, str]]) -> list[Worker]:
+    """A worker for each lane. The one that made the estimate has torch loaded, and stays on if it fits the first."""
+    if scout.lane != environments[0]:
+        scout.close()
+        scout = Worker(out / plan.FILE, environments[0])
+    return [scout, *(Worker(out / plan.FILE, lane) for lane in environments[1:])]
+
+
 def run(
-    out: Path, todo: Sequence[str], environments: Sequence[dict[str, str]], machine: list[str]
-) -> Iterator[tuple[str, str | None, float]]:
+    out: Path, todo: Sequence[str], idle: list[Worker], machine: list[str]
+) -> Generator[tuple[str, str | None, float], None, None]:
     """Do the jobs in order, side by side. Yields each as it ends, with its error if any and its seconds."""
-    waiting, idle = deque(todo), [Worker(out, lane) for lane in environments[: len(todo)]]
+    waiting = deque(todo)
     busy: dict[Worker, tuple[str, float]] = {}
     try:
         while waiting or busy:
@@ -91,11 +99,10 @@ def run(
                 answer, (job, began) = worker.answer(), busy.pop(worker)
                 if answer.get("died"):
                     jobs.record_failure(out, job, answer["error"])
-                if answer["error"]:  # after a failure a GPU's state cannot be trusted
-                    fresh = answer.get("died") or "CUDA_VISIBLE_DEVICES" in worker.lane
-                    if fresh:
-                        worker.close()
-                        worker = Worker(out, worker.lane)
+                on_gpu = "CUDA_VISIBLE_DEVICES" in worker.lane  # whose state cannot be trusted after a failure
+                if answer.get("died") or (answer["error"] and on_gpu):
+                    worker.close()
+                    worker = Worker(out / plan.FILE, worker.lane)
                 idle.append(worker)
                 yield job, answer["error"], time.monotonic() - began
     finally:
@@ -114,7 +121,7 @@ def _last_line(path: Path) -> str:
 
 
 def serve(argv: list[str]) -> None:
-    out, answers = Path(argv[0]), os.fdopen(os.dup(1), "w", buffering=1)
+    out, answers = Path(argv[0]).parent, os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # what the scripts print must not be taken for an answer
     requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
 
@@ -125,7 +132,7 @@ def serve(argv: list[str]) -> None:
         os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
-    planned = plan.load(out)
+    planned = plan.load(out, Path(argv[0]).name)
     while True:
         request = requests.get()
         try:

@@ -24,7 +24,8 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1d2329; background: white; 
   margin: 0 auto; padding: 12px 16px 60px; overflow-wrap: break-word }
 h1 { font-size: 1.6em; margin-bottom: .3em } h2 { margin-top: 2em; border-bottom: 2px solid #1d2329 }
 h3, summary { font-size: 1.05em; font-weight: 600; margin: 1.6em 0 .4em } summary { cursor: pointer; margin-top: .9em }
-p, li { max-width: 85ch } .note { font-size: .87em; color: #4a545e; margin: .25em 0 } a { color: #005a8d }
+p, li { max-width: 85ch }
+.note { font-size: .87em; color: #4a545e; margin: .25em 0; max-width: 130ch } a { color: #005a8d }
 nav p { margin: .3em 0; max-width: none } nav a { margin-right: .7em; white-space: nowrap; display: inline-block }
 .warning { border-left: 4px solid #D55E00; background: #fff4ec; padding: .5em .8em }
 .scroll { overflow-x: auto; margin: .6em 0 }
@@ -35,8 +36,8 @@ th { vertical-align: bottom; border-bottom: 1.5px solid #1d2329 } .starts td { b
 .number { text-align: right } .paper { background: #f1f3f5; color: #4a545e } small { color: #66707a }
 .flag { display: block; color: #9a3412; font-size: .88em; white-space: normal; min-width: 7em; max-width: 16em;
   margin-left: auto }
-.panels { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 280px), 1fr)); gap: 14px 10px;
-  align-items: start; margin: .6em 0 }
+.panels { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 280px), 1fr)); gap: 14px 10px;
+  align-items: start; margin: .6em 0 } svg { max-width: 520px }
 </style>
 """
 
@@ -46,7 +47,7 @@ def _scored(
 ) -> Iterator[Item]:
     """A table of scores, and its comparisons."""
     if blocks := results.blocks(*parts):
-        table = result_tables.tables_of(results, name, blocks)
+        table = result_tables.table_of(results, name, blocks)
         yield table
         if mine := [comparison for comparison in found if comparison.block.part in parts]:
             yield comparisons.table(results, name, table.title.partition(". ")[0], mine, margin)
@@ -58,12 +59,14 @@ def main_paper(results: Results, found: list[Comparison], margin: float) -> Iter
         if part == "6" and results.blocks("2", "3", "4", "5"):
             yield result_tables.convergence_table(results)
     if blocks := results.blocks("2", "3", "4"):
-        yield result_figures.scores_figure(results, "figure-6", "Figure 6. Accuracy by mode", blocks, grid.IMAGE_TASKS)
+        yield result_figures.scores_figure(
+            results, "figure-6", "Figure 6. Top-1 accuracy by mode", blocks, grid.IMAGE_TASKS
+        )
     if blocks := results.blocks("fig7a", "fig7b"):
         yield result_figures.baselines_figure(results, blocks)
     if blocks := results.blocks("2", "3"):
         yield result_figures.scores_figure(results, "figure-9", "Figure 9. Shape bias by mode", blocks, [grid.SHAPE])
-        yield result_tables.scores_table(results, "shape", blocks, [grid.SHAPE])
+        yield result_tables.shape_table(results, blocks)
 
 
 def video_study(results: Results, found: list[Comparison], margin: float) -> Iterator[Item]:
@@ -72,7 +75,9 @@ def video_study(results: Results, found: list[Comparison], margin: float) -> Ite
         if part == "S3" and "homeview" in results.plan.surveys:
             yield result_tables.people_table(results, read_survey(results, "homeview"))
     if blocks := results.blocks("age"):
-        yield result_figures.scores_figure(results, "figure-age", "Linear probes by order", blocks, grid.CLIP_TASKS)
+        yield result_figures.scores_figure(
+            results, "figure-age", "Top-1 accuracy by age order", blocks, grid.CLIP_TASKS
+        )
     yield from pca_figures(results)
     for part in result_figures.ABLATIONS:
         if blocks := results.blocks(part):
@@ -83,7 +88,8 @@ def video_study(results: Results, found: list[Comparison], margin: float) -> Ite
 def own_experiments(results: Results, found: list[Comparison], margin: float) -> Iterator[Item]:
     if blocks := results.blocks(grid.OWN):
         yield from _scored(results, grid.OWN, (grid.OWN,), found, margin)
-        yield result_figures.scores_figure(results, "figure-own", "Your scores by mode", blocks, list(grid.TASKS))
+        tasks = list(dict.fromkeys(task for block in blocks for task in block.tasks))
+        yield result_figures.scores_figure(results, "figure-own", "Your scores by mode", blocks, tasks)
 
 
 def introduction(results: Results, margin: float) -> str:
@@ -118,7 +124,7 @@ def introduction(results: Results, margin: float) -> str:
 
 def item_html(item: Item) -> str:
     body = charts.as_html(item) if isinstance(item, Figure) else sheets.as_html(item) * bool(item.rows)
-    body = "".join(f'<p class="note">{escape(note)}</p>' for note in item.notes) + body
+    body = f'<p class="note">{escape(" ".join(item.notes))}</p>{body}'
     if item.folded:
         return f'<details id="{item.name}"><summary>{escape(item.title)}</summary>{body}</details>\n'
     return f'<section id="{item.name}"><h3>{escape(item.title)}</h3>{body}</section>\n'

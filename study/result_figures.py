@@ -33,7 +33,7 @@ ABLATIONS = {
 
 
 def _y_label(results: Results, task: str) -> str:
-    return grid.task_title(results.plan.study, task) + (" (%)" if task == grid.SHAPE else ", top-1 (%)")
+    return grid.task_title(results.plan.study, task) + " (%)"
 
 
 def _dots(samples: dict[str, Sample], prefix: str = "") -> list[Dots]:
@@ -45,16 +45,24 @@ def _labelled(arm: str, notes: Sequence[str]) -> str:
     return f"{arm} ({note})" if note else arm
 
 
+def scores_panel(results: Results, block: Block, task: str) -> Panel:
+    """The untrained encoder is given in words: on the axis it would squeeze the modes together."""
+    samples = results.scores(block, task)
+    untrained = samples.pop(UNTRAINED).value(1)
+    x_label = f"Mode (untrained: {untrained.number() or untrained.note})"
+    return charts.dots(wording.block_title(block), x_label, _y_label(results, task), _dots(samples))
+
+
 def scores_figure(results: Results, name: str, title: str, blocks: Sequence[Block], tasks: Sequence[str]) -> Figure:
     study = results.plan.study
-    tasks = list({grid.result_name(study, task): task for task in tasks}.values())
     panels = [
-        charts.dots(wording.block_title(block), "Mode", _y_label(results, task), _dots(results.scores(block, task)))
+        scores_panel(results, block, task)
         for block in blocks
-        for task in tasks
-        if task in block.tasks
+        for task in grid.distinct(study, [task for task in tasks if task in block.tasks])
     ]
-    return Figure(name, title, panels, [wording.DOTS, *wording.caveats(study, blocks, tasks)])
+    return Figure(
+        name, title, panels, [wording.DOTS, "Each panel has its own scale.", *wording.caveats(study, blocks, tasks)]
+    )
 
 
 def baselines_figure(results: Results, blocks: Sequence[Block]) -> Figure:
@@ -113,7 +121,7 @@ def curve_figures(results: Results, blocks: Sequence[Block]) -> list[Figure]:
     about_seen = (
         "Read from the logs, which measure the batches that the model was given: the mean difference of neighbouring "
         "pixels for blur, the common spacing of the frames for movement, and the lightings, edge ratios and people "
-        "drawn. A curriculum that had not reached its model would show a flat line here. Under shuffled an epoch "
+        "drawn. Under shuffled an epoch "
         "mixes the settings. The random order counts as 1.5."
     )
     about_loss = (

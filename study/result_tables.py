@@ -69,36 +69,47 @@ def no_gain(results: Results, blocks: Sequence[Block], tasks: Sequence[str]) -> 
     ]
 
 
-def scores_table(results: Results, name: str, blocks: Sequence[Block], tasks: Sequence[str]) -> Table:
+def scores_table(results: Results, name: str, blocks: Sequence[Block]) -> Table:
     """The layout of Tables 2 to 5, 7 and 8: a row a mode, with the last epoch's loss and each task's score."""
     study, rows, theirs = results.plan.study, [], []
-    with_loss = name != "shape"
+    all_tasks = list(dict.fromkeys(t for block in blocks for t in block.tasks if t != grid.SHAPE or name == grid.OWN))
+    tasks = grid.distinct(study, all_tasks)
     for block in blocks:
         losses = results.from_logs(block, final_loss)
         scores = [results.scores(block, task) if task in block.tasks else {} for task in tasks]
         for arm in results.arms(block):
             condition = block.variant if block.data == "homeview" and block.variant else block.curriculum
-            row: list[Cell] = [condition, wording.learner(block), wording.mode(block, arm)]
-            rows.append(row + [_cell(losses, arm, 3)] * with_loss + [_cell(samples, arm) for samples in scores])
+            row: list[Cell] = [condition, wording.learner(block), wording.mode(block, arm), _cell(losses, arm, 3)]
+            rows.append(row + [_cell(samples, arm) for samples in scores])
             if name == "age":
                 theirs.append(published.PROBES.get((block.learner, arm), []))
             else:
                 theirs.append(published.RESULTS.get((name, block.learner, block.curriculum, arm), []))
-    header = ["Condition", "Model", "Mode", *["Training loss"] * with_loss]
-    header += [f"{grid.task_title(study, task)} (%)" for task in tasks]
-    notes = [wording.SEEDS, *wording.caveats(study, blocks, tasks, paper=any(theirs)), *no_gain(results, blocks, tasks)]
+    header = ["Condition", "Model", "Mode", "Training loss", *(f"{grid.task_title(study, task)} (%)" for task in tasks)]
+    notes = [wording.SEEDS, *wording.caveats(study, blocks, all_tasks, any(theirs)), *no_gain(results, blocks, tasks)]
     if any(theirs):
-        headings = ["loss"] * (name != "age") + [grid.TASKS[task].title for task in tasks]
+        headings = ["loss"] * (name != "age") + [grid.TASKS[task].title for task in all_tasks]
         header += [PAPERS + heading for heading in headings]
         rows = [[*row, *(values or [None] * len(headings))] for row, values in zip(rows, theirs, strict=True)]
     if name == "controls":
         target = max(results.settings(block)["edge_target"] for block in blocks)
-        notes.append(
-            f"Temporal: clips of one frame. Spatial: clips with an edge ratio near {target:g} (the paper: 0.05)."
-        )
+        notes.append(f"Temporal: clips of one frame. Spatial: clips with edge ratios near {target:g} (paper: 0.05).")
     if name == "age" and any(theirs):
         notes.append("The paper's columns here are the scores stored with its authors' code, for a 12-layer VideoMAE.")
     return Table(f"table-{name}", TITLES[name], header, rows, notes, labels=2)
+
+
+def shape_table(results: Results, blocks: Sequence[Block]) -> Table:
+    rows: list[list[Cell]] = [
+        [block.curriculum, wording.learner(block), *(s.value() for s in results.scores(block, grid.SHAPE).values())]
+        for block in blocks
+    ]
+    notes = [
+        f"Shape answers, in percent of shape and texture answers. {wording.SEEDS} A seed is undefined where "
+        "shape_bias.py declines to give a figure; its result file has the reason.",
+        *wording.caveats(results.plan.study, blocks, [grid.SHAPE]),
+    ]
+    return Table("table-shape", TITLES["shape"], ["Condition", "Model", *results.arms(blocks[0])], rows, notes, 1)
 
 
 def convergence_table(results: Results) -> Table:
@@ -179,17 +190,12 @@ def people_table(results: Results, survey: dict[str, Any] | None) -> Table:
     return Table("table-S3", TITLES["S3"], header, rows, notes, labels=1)
 
 
-def tables_of(results: Results, name: str, blocks: Sequence[Block]) -> Table:
+def table_of(results: Results, name: str, blocks: Sequence[Block]) -> Table:
     if name in ("S1", "S2"):
         return retrieval_table(results, blocks[0])
     if name == "S4":
         return loss_drop_table(results, blocks[0])
-    tasks = list(dict.fromkeys(task for block in blocks for task in block.tasks))
-    if name in ("2", "3"):  # shape bias has a table of its own
-        tasks.remove(grid.SHAPE)
-    elif name != "age":  # two benchmarks may have one stand-in
-        tasks = list({grid.result_name(results.plan.study, task): task for task in tasks}.values())
-    return scores_table(results, name, blocks, tasks)
+    return scores_table(results, name, blocks)
 
 
 def run_tables(results: Results) -> list[Table]:
@@ -204,7 +210,7 @@ def run_tables(results: Results) -> list[Table]:
                 [run.name, state or "damaged", run.reason or ", ".join(f"eval/{name}.json" for name in damaged)]
             )
     for block in results.plan.blocks:
-        for task in {grid.result_name(results.plan.study, task): task for task in block.tasks}.values():
+        for task in grid.distinct(results.plan.study, block.tasks):
             for arm, sample in results.scores(block, task).items():
                 labels = [block.part, block.learner, block.curriculum, block.variant, arm]
                 title = grid.task_title(results.plan.study, task)

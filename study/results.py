@@ -13,6 +13,7 @@ from messages import UserError
 from presets import from_plain
 from study import grid, plan
 from study.grid import Block
+from study.jobs import is_done
 from study.plan import ORDERING, UNTRAINED, Plan
 from study.sheets import Value
 from study.stats import mean_and_error
@@ -42,14 +43,14 @@ def _score(path: Path) -> dict[str, Any] | None:
     return score if isinstance(score, dict) else None
 
 
-def read_run(out: Path, name: str, planned: plan.Planned) -> Run:
+def read_run(out: Path, planned: Plan, name: str) -> Run:
     folder, failure = plan.run_folder(out, name), plan.failure_file(out, name)
-    reason = failure.read_text(errors="replace") if failure.exists() else ""
+    reason = failure.read_text(errors="replace") if failure.exists() and not is_done(out, planned, name) else ""
     if not runs.is_finished(folder):
         return Run(name, "failed" if reason else "unfinished" if runs.is_started(folder) else "missing", reason)
     try:
         saved, log = runs.read_config(folder), runs.read_log(folder)
-        if changed := plan.unplanned(planned, saved):
+        if changed := plan.unplanned(planned.runs[name], from_plain(saved)):
             return Run(name, "other settings", f"not the plan's {', '.join(changed)}")
         if len(log) != saved["epochs"]:
             return Run(name, "damaged", f"its log has {len(log)} of {saved['epochs']} epochs")
@@ -163,4 +164,4 @@ def read_score(run: Run, name: str, key: str, k: str | None) -> tuple[float | st
 
 def read(out: Path) -> Results:
     planned = plan.load(out)
-    return Results(out, planned, {name: read_run(out, name, run) for name, run in planned.runs.items()})
+    return Results(out, planned, {name: read_run(out, planned, name) for name in planned.runs})

@@ -1,5 +1,6 @@
 """What the figures of the data need, measured once and kept in --out, so that the report needs no data."""
 
+import argparse
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,6 @@ from poses import step_lengths, teleports
 from presets import Config
 from sources import HOMEVIEW, age_group, find
 from study.grid import Study
-from study.plan import data_flags
 
 BINS = 40
 TILE = 112  # pixels; a figure shows a frame no larger
@@ -28,12 +28,17 @@ LEARNER_OF = {"house": "moco", "saycam": "temp-moco", "homeview": "videomae"}
 Strips = dict[str, list[tuple[str, np.ndarray]]]  # a row of captioned frames, by its title
 
 
+def arguments(study: Study, data: str, *more: str) -> argparse.Namespace:
+    return pretrain.parse([*study.flags_of(LEARNER_OF[data], data), *more])
+
+
 def load(study: Study, data: str, curriculum: str, sample: int = 0, **changes: Any) -> tuple[Config, Frames]:
     """The data as its runs see it, or a few frames of it at `sample` pixels."""
-    args = pretrain.parse([*study.flags_of(LEARNER_OF[data]), *data_flags(study, data), "--curriculum", curriculum])
+    args = arguments(study, data, "--curriculum", curriculum)
     cfg = pretrain.configure(args)
     cfg = replace(cfg, frame_size=sample or cfg.frame_size, **changes)
-    return frames.load(cfg, Origin(args.data, args.pattern), dry_run=bool(sample))
+    origin = Origin(args.data, args.pattern, args.poses, args.pose_offset, args.pose_tolerance)
+    return frames.load(cfg, origin, dry_run=bool(sample))
 
 
 def sampled(data: Frames) -> list[np.ndarray]:
@@ -104,7 +109,7 @@ def walk_survey(study: Study, picture: np.ndarray) -> tuple[dict[str, Any], dict
     }
 
     longest = np.flatnonzero(walk.recording == np.bincount(walk.recording).argmax())
-    start = longest[len(longest) // 2] // 4 * 4 if len(longest) > 40 else longest[0]
+    start = longest[len(longest) // 16 * 8]
     strips["speeds"] = {}
     for speed in cfg.speeds:
         ticks = [2 * int(start) + round(2 * speed) * i for i in range(4)]
@@ -117,7 +122,8 @@ def walk_survey(study: Study, picture: np.ndarray) -> tuple[dict[str, Any], dict
         }
 
     found: dict[str, Any] = {"blur": blurs}
-    if "house" not in study.data or find(Path(study.data["house"]), "poses.csv"):
+    args = arguments(study, "house")
+    if not args.data or args.poses or find(args.data, "poses.csv"):
         found["motion"] = motion_survey(load(study, "house", "none", ess_distance=0.0)[1])
     return found, strips
 
@@ -139,7 +145,9 @@ def write_survey(study: Study, name: str, path: Path) -> None:
     if name == "pca":
         import patch_pca
 
-        patch_pca.main([*data_flags(study, "homeview"), "--preset", study.preset, f"--out={path.parent}"])
+        args = arguments(study, "homeview")
+        given = [f"--{flag}={value}" for flag in ("data", "pattern") if (value := getattr(args, flag))]
+        patch_pca.main([*given, "--preset", study.preset, f"--out={path.parent}"])
         return
     strips: dict[str, Strips] = {}
     if name == "homeview":

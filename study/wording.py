@@ -47,12 +47,10 @@ def block_title(block: Block) -> str:
     return ", ".join(word for word in (learner(block), block.curriculum, block.variant) if word not in ("", "none"))
 
 
-def stand_in(study: Study, data: str) -> list[str]:
-    if data in study.data:
-        return []
-    if data == "homeview":
-        return [f"The built-in house's people stand in for Homeview. {DESIGNED}"]
-    return [f"The built-in house stands in for {DATASETS[data]}."]
+def stand_in(study: Study, *datasets: str) -> list[str]:
+    lacking = [DATASETS[name] for name in dict.fromkeys(datasets) if name not in study.data]
+    notes = [f"The built-in house stands in for {' and '.join(lacking)}."] if lacking else []
+    return notes + [DESIGNED] * (DATASETS["homeview"] in lacking)
 
 
 def caveats(
@@ -60,7 +58,7 @@ def caveats(
 ) -> list[str]:
     """What stands in for what. With `paper`, also how far the paper's columns can be compared with ours."""
     tasks = list(dict.fromkeys(task for block in blocks for task in block.tasks)) if tasks is None else tasks
-    notes = [note for data in dict.fromkeys(block.data for block in blocks) for note in stand_in(study, data)]
+    notes = stand_in(study, *(block.data for block in blocks))
     replaced = [
         f"“{TASKS[task].stand_in_title}” for {DATASETS['stimuli'] if task == grid.SHAPE else TASKS[task].title}"
         for task in tasks

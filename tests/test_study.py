@@ -1,0 +1,268 @@
+"""The plan, and run_all.sh itself on slices of the smoke study."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import curricula
+import presets
+import pretrain
+from messages import UserError
+from study import grid, plan, pool
+from study.__main__ import main
+from study.grid import Study
+from study.plan import Choice
+
+ROOT = Path(__file__).parent.parent
+SLICE = ["--preset", "smoke", "--tables", "fig7a", "--seeds", "1"]
+
+
+def settings(planned, block, arm):
+    return presets.from_plain(planned.runs[planned.cells[block][arm][0]].settings)
+
+
+def user_frames(folder, lightings=(), count=64):
+    rng = np.random.default_rng(0)
+    for place in (folder, *(folder / "lightings" / name for name in lightings)):
+        place.mkdir(parents=True)
+        for i in range(count):
+            Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(place / f"{i}.png")
+    return folder
+
+
+def test_the_paper_preset_plans_the_published_experiments():
+    planned, _ = plan.make(Study("paper"), Choice(1))
+    assert settings(planned, "7/moco/movement/queue 65536", "dev").moco_k == 65_536
+    assert [
+        settings(planned, block, "dev").epochs
+        for block in ("4/temp-moco/complexity/", "8/temp-moco/complexity/doubled")
+    ] == [12, 24]
+    assert settings(planned, "4/temp-moco/movement/", "dev").speeds == (1, 2, 4)
+    assert settings(planned, "S4/videomae/age/halved", "dev").steps == 15_000
+    stages = [settings(planned, block.id, "dev").steps // 3 for block in planned.blocks if block.part == "figS5"]
+    assert stages == [2 * 2000, 5 * 2000, 15 * 2000]
+    lightings = planned.cells["fig7b/ess/none/lighting"]
+    assert len(lightings) == 10 and all(settings(planned, "fig7b/ess/none/lighting", arm).cos for arm in lightings)
+    # The blur curriculum has no random blur, so its clear baseline is not the default lighting's run.
+    assert planned.cells["2/ess/blur/"]["late"] != planned.cells["2/ess/lighting/"]["early"]
+
+
+def test_every_arm_is_given_a_run_with_its_own_recipe_seed_and_schedule():
+    study = Study("smoke", curve_points=2)
+    planned, _ = plan.make(study, Choice(2))
+    for block in planned.blocks:
+        assert len({settings(planned, block.id, arm).steps for arm in block.arms}) == 1
+        for arm in block.arms:
+            name = planned.cells[block.id][arm][-1]
+            wanted = replace(plan.settings_for(plan.arm_flags(study, block, arm)), seed=0 if block.one_seed else 1)
+            given = plan.settings_for(tuple(planned.runs[name].flags))
+            assert replace(given, **{key: getattr(wanted, key) for key in plan.ORDERING}) == wanted
+            steps = [[kinds[i] for i in order] for kinds, order in map(curricula.schedule, (wanted, given))]
+            assert steps[0] == steps[1]
+
+
+def test_arms_that_share_a_run_would_have_ended_with_the_same_weights(tmp_path):
+    study = Study("smoke")
+    planned, _ = plan.make(study, Choice(1, ["2", "fig7a"], ["ess"]))
+    assert planned.cells["fig7a/ess/none/speed"]["4"] == planned.cells["2/ess/movement/"]["late"]
+    weights = []
+    for block, arm in ((planned.blocks[1], "late"), (planned.blocks[-1], "4")):
+        pretrain.main([*plan.arm_flags(study, block, arm), "--out", str(tmp_path / arm)])
+        weights.append(torch.load(tmp_path / arm / "backbone.pt"))
+    assert all(torch.equal(weights[0][key], weights[1][key]) for key in weights[0])
+
+
+def test_tables_2_and_3_come_first_and_one_seed_before_the_next():
+    planned, order = plan.make(Study("smoke"), Choice(3))
+    first = {name for b in planned.blocks if b.part in "23" for names in planned.cells[b.id].values() for name in names}
+    assert set(order[: len(first)]) == first and len(order) == len(set(order))
+    seeds = [name[-1] for name in order[: len(first)]]
+    assert seeds == sorted(seeds)
+
+
+def test_a_later_call_adds_to_the_plan_and_a_run_keeps_its_name_whatever_is_chosen():
+    before, speeds = plan.make(Study("smoke"), Choice(2, ["fig7a"]))
+    after, order = plan.make(Study("smoke"), Choice(1, ["2"], ["ess"]), before)
+    assert after.cells["fig7a/ess/none/speed"] == before.cells["fig7a/ess/none/speed"]
+    assert len(set(speeds) & set(order)) == 3 and all(name.endswith("seed0") for name in order)  # 0.5, 1 and 4
+
+
+def test_a_new_curriculum_or_learner_joins_by_its_name(monkeypatch):
+    monkeypatch.setitem(curricula.CURRICULA, "hop", lambda epoch, cfg: curricula.Setting(speed=1 + epoch // 4 * 2))
+    monkeypatch.setitem(presets.PAPER, "mine", presets.PAPER["moco"])
+    planned, order = plan.make(Study("smoke"), Choice(1, curricula=["hop"]))
+    assert [block.id for block in planned.blocks] == ["own/moco/hop/"] and len(order) == 5
+    assert len(plan.make(Study("smoke"), Choice(1, learners=["mine"]))[0].blocks) == 4
+    assert [b.id for b in plan.make(Study("smoke"), Choice(1, [], ["videomae"], ["blur"]))[0].blocks] == [
+        "own/videomae/blur/"
+    ]
+
+
+def test_a_curriculum_that_was_edited_cannot_join_its_own_earlier_seeds(tmp_path, monkeypatch):
+    flags = ["--preset", "smoke", "--curricula", "hop", "hop", "--out", str(tmp_path), "--list"]
+    monkeypatch.setitem(curricula.CURRICULA, "hop", lambda epoch, cfg: curricula.Setting(speed=1 + epoch // 4))
+    main(flags)
+    name, _ = plan.load(tmp_path).cells["own/moco/hop/"]["shuffled"]
+    plan.run_folder(tmp_path, name).mkdir(parents=True)
+    (plan.run_folder(tmp_path, name) / "checkpoint.pt").touch()
+    main(flags)
+    monkeypatch.setitem(curricula.CURRICULA, "hop", lambda epoch, cfg: curricula.Setting(speed=1 + epoch // 6))
+    with pytest.raises(UserError, match="the hop curriculum has changed"):
+        main(flags)
+
+
+def test_each_dataset_flag_reaches_its_runs_and_scores(tmp_path):
+    data = {name: str(user_frames(tmp_path / name, ["dusk"], 1)) for name in grid.DATASETS}
+    study = Study("paper", data, ["videomae: --arch vit-base", "saycam: --pattern *.mp4"])
+    planned, _ = plan.make(study, Choice(1))
+    for block in planned.blocks:
+        run = planned.runs[next(iter(planned.cells[block.id].values()))[0]]
+        assert f"--data={data[block.data]}" in run.flags
+        assert ("vit-base" in run.flags) == (block.learner == "videomae")
+        assert ("*.mp4" in run.flags) == (block.data == "saycam")
+    assert len({grid.result_name(study, task) for task in grid.TASKS}) == len(grid.TASKS)
+    assert not {grid.result_name(study, task) for task in grid.TASKS} & {task.stand_in for task in grid.TASKS.values()}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--house", "nowhere"], "is not a folder"),
+        (["--stimuli", "."], "add --imagenet"),
+        (["--flags", "--seed 4"], "the study sets --seed"),
+        (["--flags", "mocco: --lr 1"], "LEARNER: --FLAG"),
+        (["--flags", "--moco-k 128"], "follow its name and a colon"),
+        (["--tables", "5", "--learners", "ess"], "no table has"),
+        (["--tables", "2", "--flags", "--epochs 3"], "--epochs 7 or more"),
+        (["--report"], "holds no study"),
+    ],
+)
+def test_bad_flags_are_refused_before_any_work(tmp_path, flags, message):
+    with pytest.raises(UserError, match=message):
+        main(["--out", str(tmp_path / "out"), *flags])
+    assert not list(tmp_path.glob("out/[!.]*"))
+
+
+def test_an_out_folder_is_never_given_to_another_study(tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(UserError, match="holds files but no study"):
+        main([*SLICE, "--out", str(tmp_path)])
+    main([*SLICE, "--out", str(tmp_path / "a"), "--list"])
+    (tmp_path / "a" / "runs").mkdir()
+    with pytest.raises(UserError, match="--preset was smoke and is demo"):
+        main(["--out", str(tmp_path / "a"), "--list"])
+
+
+@pytest.mark.parametrize(("flag", "status"), [("--help", 0), ("--seeds=0", 2), ("--toybox=nowhere", 2), ("--list", 0)])
+def test_help_flag_errors_and_listing_need_no_torch(tmp_path, flag, status):
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run(
+        ["bash", ROOT / "run_all.sh", *SLICE, flag], cwd=tmp_path, env=environment, capture_output=True
+    )
+    assert done.returncode == status and b"study.plan" in done.stderr
+    assert b"torch" not in done.stderr and b"Traceback" not in done.stderr
+
+
+def test_each_gpu_gets_a_worker_from_those_that_the_job_was_given(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
+    assert [lane["CUDA_VISIBLE_DEVICES"] for lane in pool.lanes(2, None, "paper")] == ["2", "5"]
+    assert [lane["CUDA_VISIBLE_DEVICES"] for lane in pool.lanes(2, 4, "demo")] == ["2", "5", "2", "5"]
+
+
+def test_a_lightings_name_reaches_neither_the_shell_nor_a_path(tmp_path, capsys):
+    data = user_frames(tmp_path / "frames", ["$(touch x) 'a", "-$(touch x) 'b"], 1)
+    out = tmp_path / "a b; $(touch y) 'é"
+    main(["--preset", "smoke", "--tables", "fig7b", "--house", str(data), "--out", str(out), "--list"])
+    commands = [shlex.split(line) for line in capsys.readouterr().out.splitlines()]
+    assert len({command[-1] for command in commands}) == 3
+    assert all(command[-2] == f"--out={out}" and shlex.quote(command[-1]) == command[-1] for command in commands)
+
+
+def test_frames_of_the_users_data_are_embedded_only_on_request(tmp_path):
+    out = ["--out", str(tmp_path / "out")]
+    main(
+        [
+            "--preset",
+            "smoke",
+            "--tables",
+            "data",
+            "--house",
+            str(user_frames(tmp_path / "frames", ["dusk"])),
+            *out,
+            "--list",
+        ]
+    )
+    assert main([*out, "--job", "data-house"]) == 0
+
+    def pictures(*flags):
+        main([*out, "--report", *flags])
+        files = [tmp_path / "out" / "report.html", *tmp_path.glob("out/figures/*")]
+        return {path.stem for path in files if "data:image" in path.read_text()}
+
+    assert pictures("--embed-frames") == {"report", "figure-2", "figure-3", "figure-4", "figure-5"}
+    assert pictures() == set()
+
+
+def stamps(out):
+    return {path: path.stat().st_mtime_ns for path in out.glob("runs/**/*.*")}
+
+
+def scores(out, run):
+    return {path.name: path.read_bytes() for path in plan.run_folder(out, run).glob("eval/*.json")}
+
+
+def test_a_study_survives_a_kill_and_a_failed_run_and_then_has_nothing_to_do(tmp_path, capsys):
+    out, broken = tmp_path / "a b", "house-ess-speed-2-seed0"
+    flags = [*SLICE, "--out", str(out), "--jobs", "1"]
+    main([*flags, "--list"])
+    listed = capsys.readouterr().out.splitlines()
+    plan.run_folder(out, broken).mkdir(parents=True)
+    (plan.run_folder(out, broken) / "notes.txt").touch()
+
+    study = subprocess.Popen(["bash", ROOT / "run_all.sh", *flags], stderr=subprocess.DEVNULL)
+    while not list(out.glob("runs/*/log.jsonl")):
+        assert study.poll() is None
+        time.sleep(0.02)
+    study.send_signal(signal.SIGKILL)
+    study.wait()
+
+    assert main(flags) == 1
+    said = capsys.readouterr()
+    assert json.loads(said.out)["failed"] == [broken] and f"failed: {broken}" in said.err and "time: about" in said.err
+    assert "is not a run folder" in (out / "report.html").read_text()
+
+    shutil.rmtree(plan.run_folder(out, broken))
+    main([*flags, "--list"])
+    (outstanding,) = capsys.readouterr().out.splitlines()
+    assert outstanding in listed and len(listed) == 4
+    subprocess.run(outstanding, shell=True, cwd=tmp_path, check=True, capture_output=True)
+    before = stamps(out)
+    assert main(flags) == 0 and json.loads(capsys.readouterr().out)["jobs"] == 0 and stamps(out) == before
+    assert "0 of 4" in (out / "tables" / "faults.md").read_text()
+
+    killed, fresh = "house-ess-movement-early-seed0", tmp_path / "fresh"
+    main([*SLICE, "--out", str(fresh), "--list"])
+    main(["--out", str(fresh), "--job", killed])
+    assert scores(fresh, killed) == scores(out, killed) != {}
+
+
+def test_a_worker_ends_with_the_study_even_in_the_middle_of_a_job(tmp_path):
+    main([*SLICE, "--out", str(tmp_path), "--list"])
+    worker, job = pool.Worker(tmp_path / plan.FILE, {}), "house-ess-speed-2-seed0"
+    worker.ask(job=job, machine=[])
+    while not plan.log_file(tmp_path, job).exists():
+        assert worker.process.poll() is None
+        time.sleep(0.01)
+    worker.close()  # which is all that the system does for a killed study
+    assert not (plan.run_folder(tmp_path, job) / "backbone.pt").exists()

@@ -1,0 +1,231 @@
+"""The report, from run folders that are made up, so that the right answers are known."""
+
+import csv
+import html
+import json
+import re
+import shutil
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+
+from disk import read_json
+from study import charts, plan, published, report, sheets
+from study.grid import Study
+from study.plan import Choice
+from study.result_tables import convergence, stage_drop
+from study.sheets import Table, Value
+
+LEVELS = {"dev": 50, "anti": 40, "early": 50.5, "late": 50, "shuffled": 49}
+SPREADS = {"early": 0.01, "late": 0.01, "shuffled": 5}
+NASTY = '=1+1;@A1 <script>alert("x")</script> & \\input{/x} $5_%#|[a](b)\n\x07'
+
+
+def usual_score(settings, name, epoch):
+    mode = settings["mode"]
+    return (
+        20
+        if epoch == 0
+        else LEVELS[mode] + (settings["seed"] - 1) * SPREADS.get(mode, 0.1) + epoch - settings["epochs"]
+    )
+
+
+def usual_line(settings, epoch):
+    seen = {"sharpness": 9, "spacing": 1, "edge_ratio": 0.1, "lightings": {"default": 1}, "subsets": {"all": 1}}
+    return {"epoch": epoch, "loss": 10 - epoch / 4 + settings["seed"] / 100, "feature_std": 0.5, **seen}
+
+
+def fabricate(out, choice, study=None, score=usual_score, line=usual_line):
+    planned, _ = plan.make(study or Study("smoke"), choice)
+    plan.save(out, planned)
+    for name, run in planned.runs.items():
+        folder, settings = plan.run_folder(out, name), run.settings
+        (folder / "eval").mkdir(parents=True)
+        (folder / "backbone.pt").touch()
+        more = {"format": 1, "data": {"fingerprint": {"frames": "f"}}, "machine": {"precision": "float32"}}
+        (folder / "config.json").write_text(json.dumps(settings | more))
+        (folder / "log.jsonl").write_text(
+            "".join(json.dumps(line(settings, e)) + "\n" for e in range(settings["epochs"]))
+        )
+        scored = [(task, epoch) for task in run.tasks for epoch in [None, *run.kept]] + [(t, 0) for t in run.untrained]
+        for task, epoch in scored:
+            file = plan.score_name(planned.study, task, epoch)
+            value = score(settings, file, settings["epochs"] if epoch is None else epoch)
+            result = {
+                "top1": value,
+                "shape_bias": value / 2,
+                "retrieval": {k: value + int(k) for k in ("1", "5", "10")},
+            }
+            result |= {"task": {"fingerprint": "t"}, "protocol": {"name": "quick"}}
+            (folder / "eval" / f"{file}.json").write_text(json.dumps(result))
+    return out
+
+
+@pytest.fixture
+def out(tmp_path):
+    return fabricate(tmp_path, Choice(3, ["3"], ["moco"]))
+
+
+def rows(out, name, **wanted):
+    report.write(out)
+    with (out / "tables" / f"{name}.csv").open() as file:
+        return [row for row in csv.DictReader(file) if all(row[key] == value for key, value in wanted.items())]
+
+
+def change(path, **values):
+    path.write_text(json.dumps(read_json(path) | values))
+
+
+def run(out, mode, seed):
+    return plan.run_folder(out, f"house-moco-complexity-{mode}-seed{seed}")
+
+
+def test_a_table_gives_the_mean_its_error_and_the_seeds_beside_the_papers_figure(out):
+    (row,) = rows(out, "table-3", Mode="anti")
+    assert float(row["House objects (%)"]) == pytest.approx(40)
+    assert float(row["House objects (%): standard error"]) == pytest.approx(0.1 / 3**0.5)
+    assert row["House objects (%): seeds"] == "3"
+    assert float(row["Training loss"]) == pytest.approx(10 - 11 / 4 + 0.01)
+    assert (row["Paper: ImageNet"], row["Paper: Toybox"], row["Paper: Toybox: standard error"]) == (
+        "21.2",
+        "46.4",
+        "1.02",
+    )
+    assert rows(out, "table-3", Mode="untrained")[0]["House objects (%)"] == "20.0"
+    text = (out / "tables" / "table-3.md").read_text()
+    assert "The built-in house stands in for House100K" in text and "differ in data and scale" in text
+
+
+def test_verdicts_tell_no_evidence_from_no_effect(out):
+    found = {row["Pair"]: row for row in rows(out, "comparisons-3", Metric="House objects")}
+    assert {pair: row["Verdict"] for pair, row in found.items()} == {
+        "dev - anti": "better",
+        "dev - early": "worse and equivalent",
+        "dev - late": "equivalent",
+        "dev - shuffled": "undecided",
+        "late - early": "worse and equivalent",
+    }
+    assert float(found["dev - anti"]["Difference"]) == pytest.approx(10)
+    assert int(found["dev - shuffled"]["Seeds needed"]) > 3
+    assert float(rows(out, "comparisons-3", Metric="House shape bias", Pair="dev - anti")[0]["Difference"]) == 5
+
+
+def test_missing_failed_damaged_and_collapsed_runs_are_shown_as_such(out):
+    shutil.rmtree(run(out, "dev", 0))
+    (run(out, "dev", 1) / "backbone.pt").unlink()
+    (out / "logs").mkdir()
+    plan.failure_file(out, run(out, "dev", 1).name).write_text("the loss became NaN")
+    log = run(out, "anti", 0) / "log.jsonl"
+    log.write_text(log.read_text().replace('"feature_std": 0.5', '"feature_std": 0.001'))
+    (run(out, "late", 0) / "eval" / "objects.json").write_text("{")
+    (run(out, "early", 0) / "log.jsonl").write_text("")
+    table = {
+        row["Mode"]: (row["House objects (%): seeds"], row["House objects (%): note"]) for row in rows(out, "table-3")
+    }
+    assert table["dev"] == ("1", "1 missing, 1 failed")
+    assert table["anti"] == ("3", "1 collapsed")
+    assert table["late (complex)"] == table["early (simple)"] == ("2", "1 damaged")
+    assert {row["Verdict"] for row in rows(out, "comparisons-3", Pair="dev - anti")} == {"not tested"}
+    assert rows(out, "faults", State="failed")[0]["Reason"] == "the loss became NaN"
+    assert len(rows(out, "faults")) == 5
+
+
+UNLIKE = [
+    ("config.json", {"data": {"fingerprint": {"frames": "other"}}}, "data (frames)"),
+    ("config.json", {"machine": {"precision": "bfloat16"}}, "precision"),
+    ("config.json", {"bn_groups": 6}, "bn_groups"),
+    ("config.json", {"cache_encoding": "jpeg"}, "cache_encoding"),
+    ("eval/objects.json", {"protocol": {"name": "sgd"}}, "protocol"),
+    ("eval/objects.json", {"task": {"fingerprint": "other"}}, "test data"),
+]
+
+
+@pytest.mark.parametrize(("file", "values", "named"), UNLIKE)
+def test_unlike_runs_are_neither_averaged_nor_compared(out, file, values, named):
+    change(run(out, "anti", 0) / file, **values)
+    (row,) = rows(out, "table-3", Mode="anti")
+    assert (row["House objects (%)"], row["House objects (%): note"]) == ("", f"not averaged: seeds differ in {named}")
+    for seed in (1, 2):
+        change(run(out, "anti", seed) / file, **values)
+    (row,) = rows(out, "comparisons-3", Metric="House objects", Pair="dev - anti")
+    assert (row["Verdict"], row["Difference"]) == ("not tested", "") and named in row["Note"]
+    assert named in rows(out, "table-3", Mode="dev")[0]["House objects (%): note"]
+
+
+def test_a_run_with_another_budget_than_planned_gives_no_number(out):
+    change(run(out, "dev", 2) / "config.json", steps_per_epoch=99)
+    (row,) = rows(out, "table-3", Mode="dev")
+    assert (float(row["House objects (%)"]), row["House objects (%): note"]) == (49.95, "1 other settings")
+
+
+def test_the_report_says_when_training_did_not_beat_the_untrained_encoder(tmp_path):
+    fabricate(tmp_path, Choice(2, ["3"], ["moco"]), score=lambda settings, name, epoch: 30 - epoch)
+    assert "No mode beats the untrained encoder" in report.write(tmp_path).read_text()
+
+
+def test_a_moved_study_gives_the_same_report(out, tmp_path_factory):
+    moved = shutil.copytree(out, tmp_path_factory.mktemp("moved") / "é b")
+    assert report.write(moved).read_bytes() == report.write(out).read_bytes()
+
+
+def test_loss_statistics_match_arithmetic():
+    log = [{"epoch": epoch, "loss": 10 - epoch / 100} for epoch in range(200)]
+    assert convergence(log, 10 / 200) == pytest.approx(100 * 10 / 199)
+    assert convergence(log[::-1], 10 / 200) == "did not fall"
+    log = [{"epoch": epoch, "loss": -(epoch**2) / 100} for epoch in range(15)]
+    assert [stage_drop(log, stage) for stage in range(3)] == pytest.approx([4**2, 9**2 - 5**2, 14**2 - 10**2])
+
+
+def test_the_papers_tables_agree_with_the_differences_in_its_text():
+    def gap(part, curriculum, column):
+        dev, anti = (published.RESULTS[part, "ess", curriculum, mode][column].mean for mode in ("dev", "anti"))
+        return dev - anti
+
+    gaps = [
+        gap(part, curriculum, column) for part, curriculum in (("2", "blur"), ("3", "complexity")) for column in (1, 2)
+    ]
+    assert gaps == pytest.approx([8.71, 7.45, -1.36, -2.05], abs=0.011)  # sections 5.4 and 5.7
+
+
+def test_the_whole_grid_gives_every_table_and_figure_and_reads_each_stage(tmp_path):
+    fabricate(tmp_path, Choice(2))
+    table = {(row["Stage"], row["Curriculum"]): row for row in rows(tmp_path, "table-S2")}
+    assert [float(table[stage, "anti"]["Top-5 (%)"]) for stage in "123"] == pytest.approx([36.95, 40.95, 44.95])
+    assert (table["3", "dev"]["Paper: Top-1 (%)"], table["0", "untrained"]["Top-1 (%)"]) == ("24.19", "21.0")
+    for number in [*"2345678", "S1", "S2", "S3", "S4", "controls", "age", "shape"]:
+        assert all((tmp_path / "tables" / f"table-{number}.{form}").stat().st_size for form in ("md", "csv", "tex"))
+    for number in [*"23456789", "11", "S1", "S2", "S3", "S4", "S5"]:
+        assert ElementTree.parse(tmp_path / "figures" / f"figure-{number}.svg").getroot().tag.endswith("svg")
+    page = (tmp_path / "report.html").read_text()
+    assert all(target.startswith(("#", "data:")) for target in re.findall(r'(?:href|src)="([^"]*)', page))
+
+
+def test_a_chart_puts_each_seed_where_its_axis_says():
+    panel = charts.dots("title", "x", "y", [charts.Dots("dev", [0, 2.5, 10])])
+    heights = [float(y) for y in re.findall(r'cy="([\d.]+)"', panel.content)]
+    floor = charts.HEIGHT - charts.BOTTOM
+    assert heights == pytest.approx([floor, floor - (floor - charts.TOP) / 4, charts.TOP], abs=0.1)
+    assert charts.ticks(0, 10) == [0, 2, 4, 6, 8, 10]
+
+
+def test_names_stay_text_in_every_form():
+    table = Table("t", NASTY, [NASTY, "score"], [[NASTY, Value(-1.5, note=NASTY)]], [NASTY])
+    tags = set()
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, _: tags.add(tag)
+    parser.feed(report.item_html(table))
+    assert "script" not in tags and html.escape("<script>") in report.item_html(table)
+
+    panels = [charts.dots(NASTY, NASTY, NASTY, [charts.Dots("<b>&\x07", [1], flag=NASTY)], (NASTY, 1))]
+    svg = ElementTree.fromstring(charts.as_svg(charts.Figure("f", NASTY, panels, [NASTY])))
+    assert "<b>& " in list(svg.itertext()) and not any("script" in node.tag for node in svg.iter())
+
+    _, row = csv.reader(sheets.as_csv(table).splitlines())
+    assert row[0].startswith("'=1+1;'@A1") and row[2].startswith("'=") and row[1] == "-1.5"
+
+    assert r"\textbackslash{}input\{/x\} \$5\_\%\#" in sheets.as_latex(table) and r"\input" not in sheets.as_latex(
+        table
+    )
+    assert not re.search(r"(?<!\\)[<\[]", sheets.as_markdown(table))
+    assert len(re.findall(r"(?<!\\)\|", sheets.as_markdown(table))) == 9
