@@ -16,6 +16,7 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
+from statistics import median
 
 import flags
 import presets
@@ -155,7 +156,7 @@ def carry_out(out: Path, todo: list[str], args: argparse.Namespace, machine: lis
                 failed[job] = error
             else:
                 beyond.append(seconds - expected)
-            usual = sorted(beyond)[len(beyond) // 2] if beyond else 0.0  # the median leaves out one-off renders
+            usual = median(beyond[-9:] or [0.0])  # recent jobs are the most like those to come
             left = max(sum(training.values()) + usual * (len(todo) - done), 0) / len(lanes)
             outcome = f"FAILED: {error}" if error else duration(seconds)
             known = len(lanes) < len(beyond) / 2 and done < len(todo)  # the first jobs also render and decode
