@@ -230,7 +230,7 @@ def _torch_hue(views: Tensor, turns: Tensor) -> Tensor:
 def normalise(views: Tensor, recipe: Augment) -> Tensor:
     """(n, size, size, 3) in 0 to 255 -> (n, 3, size, size) float32, channels last in memory."""
     n, size = views.shape[:2]
-    mean, std = np.tile(np.float32([recipe.mean, recipe.std]), size)  # a row at a time is what vectorises
+    mean, std = np.tile(np.array([recipe.mean, recipe.std], np.float32), size)  # a row at a time is what vectorises
     scale, shift = to_device(np.stack([1 / (255 * std), -mean / std]), views.device)
     rows = views.to(torch.float32, memory_format=torch.contiguous_format).reshape(n, size, size * 3)
     return torch.addcmul(shift, rows, scale).view(n, size, size, 3).permute(0, 3, 1, 2)

@@ -5,6 +5,7 @@ processes and resumes change nothing, and a batch cannot be made under another s
 """
 
 import math
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -118,7 +119,7 @@ class Pool:
 
         if cfg.match_edges:
             assert frames.edges is not None
-            mean = sum(frames.edges[rows[self.starts + offset]] for offset in self.offsets) / len(self.offsets)
+            mean = frames.edges[rows][self.starts + self.offsets[:, None]].mean(0)
             chance = random_stream(cfg.seed, "match edges").random(len(self.starts))
             self.starts = self.starts[chance < edge_acceptance(mean, cfg.edge_target)]
         if 0 < cfg.samples < len(self.starts):
@@ -223,9 +224,14 @@ class Loader:
         self.cfg, self.sampler, self.frames, self.device = sampler.cfg, sampler, frames, device
         self.rows = rows or parallel.mine(self.cfg.batch_size)
         self.opencv = device.type == "cpu" and self.cfg.image_size > LARGEST_TORCH_VIEW
+        self.waited = 0.0  # seconds, for the last batch
 
     def batches(self, steps: Iterable[int], workers: int = 0) -> Iterator[Batch]:
-        return (self._finish(*prepared) for prepared in in_order(self._prepare, steps, workers))
+        asked = time.monotonic()
+        for prepared in in_order(self._prepare, steps, workers):
+            self.waited = time.monotonic() - asked
+            yield self._finish(*prepared)
+            asked = time.monotonic()
 
     def _prepare(self, step: int) -> tuple[int, Drawn, augment.Draws, Tensor, np.ndarray]:
         cfg, drawn = self.cfg, self.sampler.draw(step)

@@ -157,7 +157,8 @@ def _new_head(width: int, classes: int, device: torch.device) -> nn.Linear:
 
 
 def as_head(state: dict[str, Any], device: torch.device) -> nn.Linear:
-    head = nn.Linear(*state["weight"].shape[::-1], device=device)
+    classes, width = state["weight"].shape
+    head = nn.Linear(width, classes, device=device)
     head.load_state_dict({key: state[key] for key in ("weight", "bias")})
     return head
 

@@ -7,6 +7,7 @@ log. To add one, write such a class, name it in learners.py and give it a recipe
 
 import copy
 import math
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +19,7 @@ from hardware import to_device
 from parallel import gather, mine
 from presets import Config
 
+Network = TypeVar("Network", bound=nn.Module)
 Output = tuple[Tensor, Tensor, dict[str, Tensor]]  # loss, (n, dim) embeddings, measures for the log
 
 
@@ -26,7 +28,7 @@ def mlp(before: int, hidden: int, after: int, batch_norm: bool = False) -> nn.Se
     return nn.Sequential(nn.Linear(before, hidden), *norm, nn.ReLU(inplace=True), nn.Linear(hidden, after))
 
 
-def momentum_copy(online: nn.Module) -> nn.Module:
+def momentum_copy(online: Network) -> Network:
     return copy.deepcopy(online).requires_grad_(False)
 
 

@@ -52,10 +52,10 @@ def needed(cumulative: np.ndarray, share: float = 0.95) -> int:
 
 def picture(bases: np.ndarray, side: int) -> Image.Image:
     """The first bases, eight to a row, each scaled to its own range about mid-grey."""
-    tiles = np.stack([np.hstack(basis.reshape(-1, side, side)) for basis in bases[:SHOWN]])
+    tiles = np.stack([np.hstack([*basis.reshape(-1, side, side)]) for basis in bases[:SHOWN]])
     tiles = (127.5 + 127.5 * tiles / np.abs(tiles).max((1, 2), keepdims=True)).astype(np.uint8)
     tiles = np.pad(tiles.repeat(64 // side, 1).repeat(64 // side, 2), ((0, 0), (3, 3), (3, 3)), constant_values=255)
-    return Image.fromarray(np.vstack([np.hstack(row) for row in np.split(tiles, SHOWN // 8)]))
+    return Image.fromarray(np.vstack([np.hstack([*row]) for row in np.split(tiles, SHOWN // 8)]))
 
 
 def patches_by_person(args: argparse.Namespace, cfg: presets.Config, side: int) -> dict[str, dict[str, np.ndarray]]:

@@ -169,7 +169,9 @@ DEMO: dict[str, Recipe] = {
     "byol": dict(batch_size=48, hidden_dim=512, moco_dim=128),
     "simclr-tt": dict(arch="small", frame_size=64, batch_size=64, lr=0.06, hidden_dim=256, moco_dim=128),
     "jepa-tt": dict(batch_size=32, optimizer="adamw", lr=1e-3, wd=0.05, moco_m=0.99),
-    "videomae": dict(batch_size=32, optimizer="adamw", lr=1e-3, wd=0.05, clip_frames=8, mask_ratio=0.75),
+    "videomae": dict(
+        batch_size=32, optimizer="adamw", lr=2e-3, wd=0.05, clip_frames=4, fps=5.0, mask_ratio=0.5, steps_per_epoch=100,
+    ),
 }
 SMOKE: Recipe = dict(
     frame_size=32, epochs=12, steps_per_epoch=1, batch_size=12, moco_k=64, clip_frames=4, lag=(0.1, 0.2),
@@ -197,7 +199,7 @@ def resolve(learner: str, preset: str, **flags: Any) -> Config:
         recipe["augment"] = replace(recipe["augment"], blur_p=0.0)  # a pixel's worth of blur is too much at 32 px
         recipe |= (DEMO_VIDEO if is_video(learner) else DEMO_IMAGE) | DEMO.get(learner, {})
     if preset == "smoke":
-        recipe |= SMOKE
+        recipe |= SMOKE | dict(fps=PAPER[learner].get("fps", Config.fps))
     recipe |= dict.fromkeys(unused)
 
     flags = {name: value for name, value in flags.items() if value is not None}

@@ -93,7 +93,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
 def configure(args: argparse.Namespace) -> Config:
     """The preset with the flags on top. A flag that would have no effect is an error."""
-    given = {field.name: getattr(args, field.name, None) for field in fields(Config)}
+    given: dict = {field.name: getattr(args, field.name, None) for field in fields(Config)}
     cfg = presets.resolve(**given | {"preset": args.preset or ("paper" if args.data else "demo")})
     if args.steps_per_stage:
         if args.steps_per_epoch or 3 * args.steps_per_stage % cfg.epochs:

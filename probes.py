@@ -94,8 +94,8 @@ def solve(
 
     optimizer.step(objective)
     with torch.no_grad():
-        head.weight *= scale
-        head.bias -= head.weight @ mean
+        head.weight.mul_(scale)
+        head.bias.sub_(head.weight @ mean)
     return head
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import flags
 import presets
 import runs
+from curricula import kept_epochs
 from messages import UserError
 from presets import Config
 
@@ -61,9 +62,10 @@ def from_flags(args: argparse.Namespace, own_data: bool, with_kept: bool) -> lis
     if args.untrained:
         return [replace(final, weights=None, epoch=0, suffix="-untrained") for final in finals]
     kept = [
-        replace(final, weights=path, epoch=int(path.stem.removeprefix("epoch-")), suffix=f"-{path.stem}")
-        for final in (finals if with_kept and args.runs else [])
-        for path in sorted(final.folder.glob("encoders/epoch-[0-9]*.pt"))
+        replace(final, weights=runs.kept_encoder(final.folder, epoch), epoch=epoch, suffix=f"-epoch-{epoch:04d}")
+        for final in (finals if with_kept else [])
+        for epoch in sorted(kept_epochs(final.cfg))
+        if runs.kept_encoder(final.folder, epoch).exists()  # they may have been deleted to save space
     ]
     return kept + finals
 

@@ -4,13 +4,10 @@ import argparse
 import math
 import threading
 import time
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 import checkpoints
@@ -22,6 +19,7 @@ from curricula import kept_epochs
 from data import Batch, Loader, Sampler, third
 from encoders import average_running_statistics
 from frames import Frames
+from measures import Tally, sharpness, spread
 from messages import Stopped, UserError, duration, say
 from presets import Config, from_plain
 from transformer import Block
@@ -86,57 +84,6 @@ class Trainer:
         return {"loss": loss.detach(), "feature_std": spread(embeddings.detach()), **measures}
 
 
-def spread(embeddings: Tensor) -> Tensor:
-    """The standard deviation of unit embeddings over the batch: 1 when they fill the sphere, 0 when collapsed."""
-    return parallel.gather(F.normalize(embeddings.float())).var(0).sum().sqrt()
-
-
-def sharpness(views: Tensor, cfg: Config) -> Tensor:
-    """The mean absolute difference of neighbouring pixels in (n, 3, size, size) views, in grey levels."""
-    green = views[:, 1].contiguous()  # one channel tells as much as three
-    return (green.diff(dim=1).abs_().mean() + green.diff(dim=2).abs_().mean()) * (255 * cfg.augment.std[1] / 2)
-
-
-class Tally:
-    """Sums over the epoch so far: what the learner measured, and what it was given. They stay on the device."""
-
-    def __init__(self, state: dict[str, Any] | None = None) -> None:
-        state = state or {"steps": 0, "seconds": 0.0, "spacing": 0, "sums": {}, "counts": {}}
-        self.steps, self.seconds, self.spacing = state["steps"], state["seconds"], state["spacing"]
-        self.sums: dict[str, Any] = dict(state["sums"])
-        self.counts = {name: Counter(counts) for name, counts in state["counts"].items()}
-
-    def add(self, measures: dict[str, Any], batch: Batch, frames: Frames, seconds: float) -> None:
-        setting, ticks = batch.drawn.setting, batch.drawn.ticks
-        if frames.edges is not None:
-            measures["edge_ratio"] = float(frames.edges[ticks // 2].mean())
-        for name, value in measures.items():
-            self.sums[name] = self.sums.get(name, 0.0) + (value.double() if isinstance(value, Tensor) else value)
-        lightings = np.bincount(batch.drawn.lighting.ravel(), minlength=len(setting.lightings)).tolist()
-        for name, counts in (
-            ("speeds", {f"{setting.speed:g}": ticks.size}),
-            ("lightings", dict(zip(setting.lightings, lightings, strict=True))),
-            ("subsets", {setting.subset: ticks.size}),
-        ):
-            self.counts.setdefault(name, Counter()).update(counts)
-        from_start = ticks - 2 * np.searchsorted(frames.recording, frames.recording[ticks // 2])
-        self.spacing = math.gcd(self.spacing, int(np.gcd.reduce(from_start, axis=None)))
-        self.steps += 1
-        self.seconds += seconds
-
-    def state(self) -> dict[str, Any]:
-        """Plain values, averaged over the processes. This waits for the device."""
-        sums = torch.tensor([float(value) for value in self.sums.values()], dtype=torch.float64)
-        return {
-            **vars(self),
-            "sums": dict(zip(self.sums, (parallel.total(sums) / parallel.world()).tolist(), strict=True)),
-            "counts": {name: dict(counts) for name, counts in self.counts.items()},
-        }
-
-    def means(self) -> dict[str, float]:
-        return {name: value / self.steps for name, value in self.state()["sums"].items()}
-
-
 def require_finite(values: list[Any], cfg: Config, run: Path, step: int) -> None:
     if not all(bool(torch.as_tensor(value).isfinite().all()) for value in values):
         kept = "The last good checkpoint is kept. " if runs.is_started(run) else ""
@@ -168,44 +115,50 @@ def train(device: torch.device, cfg: Config, frames: Frames, run: Path, args: ar
         if first:
             checkpoints.save(run / "checkpoint.pt", state)
 
+    def show(step: int, rate: float) -> None:
+        loss = tally.means()["loss"]
+        require_finite([loss], cfg, run, step)
+        if first:
+            say(
+                f"epoch {(step - 1) // per_epoch + 1}/{cfg.epochs}  step {step:,}/{cfg.steps:,}  "
+                f"loss {loss:.3f} (chance {learner.chance:.3f})  {rate * cfg.batch_size:,.1f} pairs/s  "
+                f"{duration((cfg.steps - step) / rate)} left"
+            )
+
+    def end_epoch(step: int) -> None:
+        line = {"epoch": step // per_epoch - 1, "step": step, **tally.line(cfg.batch_size)}
+        log.append(line | {"chance": round(learner.chance, 4), "lr": learning_rate(cfg, step - 1)})
+        require_finite([line["loss"]], cfg, run, step)
+        if not first:
+            return
+        runs.append_log(run, log[-1])
+        if len(log) in kept:
+            checkpoints.save_encoder(runs.kept_encoder(run, len(log)), learner.encoder)
+        if runs.is_collapsed(log) and (step == cfg.steps or not runs.is_collapsed(log[-2:-1])):
+            say(f"warning: the features have collapsed (feature_std {line['feature_std']:.4f}): try a lower --lr")
+
     loader = Loader(Sampler(cfg, frames), frames, device)
     workers = default_workers(device.type, parallel.local_processes()) if args.workers is None else args.workers
     stop = threading.Event()
-    began = saved = spoke = before = time.monotonic()
+    began = saved = shown = before = time.monotonic()
     with parallel.on_stop_signal(stop.set):
         for batch in loader.batches(range(start, cfg.steps), workers):
             measures = trainer.step(batch) | {"sharpness": sharpness(batch.views[0], cfg)}
             done, now = batch.step + 1, time.monotonic()
-            tally.add(measures, batch, frames, now - before)
+            tally.add(measures, batch, frames, now - before, loader.waited)
             before = now
             parallel.exit_if_orphaned()
 
             # The processes must agree, and their clocks and signals need not.
-            wishes = [stop.is_set(), now - saved >= args.checkpoint_seconds, now - spoke >= 10]
-            stopping, saving, speaking = parallel.total(torch.tensor(wishes, dtype=torch.int32)).tolist()
-            if (done % args.print_freq == 0 if args.print_freq else speaking or done == start + 1) or done == cfg.steps:
-                loss, rate, spoke = tally.means()["loss"], (done - start) / (now - began), now
-                require_finite([loss], cfg, run, done)
-                if first:
-                    say(
-                        f"epoch {batch.step // per_epoch + 1}/{cfg.epochs}  step {done:,}/{cfg.steps:,}  loss {loss:.3f} "
-                        f"(chance {learner.chance:.3f})  {rate * cfg.batch_size:,.1f} samples/s  "
-                        f"{duration((cfg.steps - done) / rate)} left"
-                    )
+            show_now = done % args.print_freq == 0 if args.print_freq else now - shown >= 10 or done == start + 1
+            wishes = [stop.is_set(), now - saved >= args.checkpoint_seconds, show_now]
+            stopping, saving, showing = parallel.total(torch.tensor(wishes, dtype=torch.int32)).tolist()
+            if showing or done == cfg.steps:
+                show(done, (done - start) / (now - began))
+                shown = now
             if done % per_epoch == 0:
-                log.append(log_line(cfg, done, tally, learner.chance))
-                require_finite([log[-1]["loss"]], cfg, run, done)
+                end_epoch(done)
                 tally = Tally()
-                if first:
-                    runs.append_log(run, log[-1])
-                    if done // per_epoch in kept:
-                        checkpoints.save_encoder(runs.kept_encoder(run, done // per_epoch), learner.encoder)
-                    if runs.is_collapsed(log) and (
-                        done == cfg.steps or (len(log) > 1 and not runs.is_collapsed(log[:-1]))
-                    ):
-                        say(
-                            f"warning: the features have collapsed (feature_std {log[-1]['feature_std']:.4f}): try a lower --lr"
-                        )
             if stopping or saving or done == cfg.steps:
                 save(done)
                 saved = time.monotonic()
@@ -231,20 +184,3 @@ def resume(run: Path, trainer: Trainer) -> tuple[int, list[dict[str, Any]], Tall
     if any(other != (step, trainer.cfg) for other in parallel.everyones((step, trainer.cfg))):
         raise UserError("the machines disagree: give each the same flags and data, and an --out on a disk they share")
     return step, log, tally
-
-
-def log_line(cfg: Config, step: int, tally: Tally, chance: float) -> dict[str, Any]:
-    shares = {
-        name: {key: round(count / counts.total(), 4) for key, count in sorted(counts.items())}
-        for name, counts in tally.counts.items()
-    }
-    return {
-        "epoch": step * cfg.epochs // cfg.steps - 1,
-        "step": step,
-        **{name: float(f"{value:.7g}") for name, value in tally.means().items()},
-        "chance": round(chance, 4),
-        "lr": learning_rate(cfg, step - 1),
-        "pairs_per_s": round(tally.steps * cfg.batch_size / tally.seconds, 2),
-        "spacing": tally.spacing / 2,
-        **shares,
-    }

@@ -24,7 +24,7 @@ class Size:
 SIZES = {
     "vit-base": Size(768, 12, 12, 16, narrow=384, decoder_heads=6, decoder_depth=4, predictor_depth=6),
     "vit-base-6": Size(768, 12, 6, 16, narrow=384, decoder_heads=6, decoder_depth=4, predictor_depth=6),
-    "vit-small": Size(96, 3, 3, 8, narrow=48, decoder_heads=2, decoder_depth=1, predictor_depth=2),
+    "vit-small": Size(96, 3, 2, 8, narrow=96, decoder_heads=4, decoder_depth=1, predictor_depth=1),
 }
 
 

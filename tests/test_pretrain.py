@@ -56,7 +56,7 @@ def given(monkeypatch):
 
 
 def without_rates(log):
-    return [{key: value for key, value in line.items() if key != "pairs_per_s"} for line in log]
+    return [{key: value for key, value in line.items() if key not in ("pairs_per_s", "waiting")} for line in log]
 
 
 @pytest.mark.parametrize("learner", PAPER)
@@ -262,7 +262,7 @@ def test_groups_rise_to_fit_the_processes_unless_they_are_fixed():
 
 
 def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(film, tmp_path):
-    with pytest.raises(UserError, match="NaN.*last good checkpoint.*lower --lr"):
+    with pytest.raises(UserError, match=r"NaN.*last good checkpoint.*lower --lr"):
         train(tmp_path, film, "--lr 1000000 --wd 10 --checkpoint-seconds 0")
     assert all(value.isfinite().all() for value in weights(tmp_path, "checkpoint.pt")["learner"].values())
     assert not runs.is_finished(tmp_path)

@@ -1,0 +1,137 @@
+"""Time us and the peer in turn, on the same data, architecture, batch and cores.
+
+    python -m benchmarks [--only NAME ...]
+
+Each measurement has a process of its own. A row gives the medians of its repeats, and higher is better.
+`pip install lightly transformers` brings the peers. Without lightly, the peer is the stock recipe, tuned alike.
+"""
+
+import json
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import mean, median, stdev
+from typing import Any
+
+import flags
+from messages import UserError, exit_with, report, say
+from workers import cores
+
+ROWS = {  # unit, and the ratio aimed at
+    "views-224": ("pairs/s a core", 6),
+    "views-blur": ("pairs/s a core", 10),
+    "pretrain-demo": ("pairs/s", 2),
+    "pretrain-paper": ("pairs/s", 1),
+    "pretrain-gpu": ("pairs/s", 2),
+    "ess": ("pairs/s", 0.95),
+    "probe": ("probes/min", 10),
+    "videomae": ("clips/s", 1),
+}
+ACCURACY_ROWS = ("quality", "probe-accuracy")  # whole trainings, so they run only when named
+MEASURE = """
+import importlib, json, sys
+from benchmarks.work import work_of
+row, side, name, options = json.loads(sys.argv[1])
+print(json.dumps(getattr(importlib.import_module("benchmarks." + side), name)(work_of(row), **options)))
+"""
+Side = tuple[str, dict[str, Any]]  # a function of ours.py or peers.py, as module.name, and its options
+
+
+def python(code: str, *args: str) -> str:
+    done = subprocess.run(
+        [sys.executable, "-c", code, *args], cwd=Path(__file__).parent.parent, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise UserError(f"the measurement {' '.join(args)} failed:\n{done.stderr[-2000:]}")
+    return done.stdout.splitlines()[-1]
+
+
+def measure(row: str, function: str, options: dict[str, Any]) -> dict[str, Any]:
+    result = json.loads(python(MEASURE, json.dumps([row, *function.split("."), options])))
+    say(f"  {row}: {function} {options or ''} {result['rate']:.4g}")
+    return result
+
+
+def at_its_best(row: str, function: str, options: dict[str, Any]) -> Side:
+    """The peer with the loader workers, and the threads left to torch, that are fastest here."""
+    n = cores()
+    if row == "pretrain-gpu":
+        tries = [(workers, 1) for workers in {max(n // 2, 1), max(n - 1, 1), n}]
+    else:
+        tries = sorted({(0, n), (max(n // 2, 1), max(n // 2, 1)), (n, max(n // 2, 1)), (max(n // 4, 1), n)})
+    candidates = [options | {"workers": workers, "threads": threads} for workers, threads in tries]
+    return function, max(candidates, key=lambda each: measure(row, function, each)["rate"])
+
+
+def sides_of(row: str) -> dict[str, Side]:
+    lightly = find_spec("lightly") is not None
+    if row.startswith("views"):
+        return {
+            "ours": ("ours.views", {}),
+            "peer": ("peers.views", {"lightly": lightly}),
+            "stock": ("peers.views", {"lightly": False}),
+        }
+    if row.startswith("pretrain"):
+        function, best = at_its_best(row, "peers.train", {"lightly": lightly})
+        sides = {
+            "ours": ("ours.train", {}),
+            "peer": (function, best),
+            "stock": (function, best | {"lightly": False, "tuned": False}),
+        }
+        return sides | ({"limit": ("ours.limit", {})} if row == "pretrain-paper" else {})
+    if row == "ess":
+        return {"ours": ("ours.train", {"learner": "ess"}), "peer": ("ours.train", {})}
+    if row == "probe":  # the peer's epochs all cost the same, so five of them give its rate
+        return {"ours": ("ours.probe", {}), "peer": at_its_best(row, "peers.probe", {"epochs": 5})}
+    return {"ours": ("ours.videomae", {}), "peer": ("peers.videomae", {})}
+
+
+def speed_row(row: str, repeats: int) -> dict[str, Any]:
+    sides = sides_of(row)
+    rounds = [{name: measure(row, *side) for name, side in sides.items()} for _ in range(repeats)]
+    result = {name: median(each[name]["rate"] for each in rounds) for name in sides}
+    if "waiting" in rounds[0]["ours"]:
+        result["waiting"] = median(each["ours"]["waiting"] for each in rounds)
+    return result | {"unit": ROWS[row][0], "target": ROWS[row][1], "peer_setup": sides["peer"][1]}
+
+
+def accuracy_row(row: str) -> dict[str, Any]:
+    if row == "quality":
+        ours, peer = (
+            [measure(row, f"{side}.quality", {"seed": s})["rate"] for s in range(3)] for side in ("ours", "peers")
+        )
+    else:  # cached views against fresh ones, on the same four encoders
+        ours, peer = (measure(row, "ours.probe", {"views": views})["top1"] for views in (5, 0))
+    error = (stdev(ours) ** 2 / len(ours) + stdev(peer) ** 2 / len(peer)) ** 0.5
+    return {"ours": mean(ours), "peer": mean(peer), "unit": "% top-1", "standard_error": error, "seeds": [ours, peer]}
+
+
+def main(argv: list[str]) -> None:
+    parser = flags.parser(__doc__)
+    parser.add_argument("--only", nargs="+", action="extend", choices=[*ROWS, *ACCURACY_ROWS], metavar="NAME")
+    parser.add_argument("--repeats", type=flags.ranged(int, 1, 100), default=3)
+    args = parser.parse_args(argv)
+    lacks = {
+        "pretrain-gpu": python("import torch; print(torch.cuda.is_available())") != "True" and "a GPU",
+        "videomae": not find_spec("transformers") and "transformers",
+        "quality": not find_spec("lightly") and "lightly",
+    }
+    table = [f"{'row':16}{'ours':>10}{'peer':>10}{'ratio':>8}{'target':>8}{'stock':>10}  unit"]
+    for row in args.only or ROWS:
+        if lacks.get(row):
+            table.append(f"{row:16}not measured: it needs {lacks[row]}")
+            continue
+        result = accuracy_row(row) if row in ACCURACY_ROWS else speed_row(row, args.repeats)
+        ratio, stock = result["ours"] / result["peer"], f"{result['stock']:.4g}" if "stock" in result else ""
+        report({"name": row, **result, "ratio": ratio})
+        table.append(
+            f"{row:16}{result['ours']:10.4g}{result['peer']:10.4g}{ratio:8.2f}{result.get('target', ''):>8}{stock:>10}"
+            f"  {result['unit']}"
+            + (f"; {result['ours'] / result['limit']:.0%} of the limit" if "limit" in result else "")
+        )
+    say("\n".join(table))
+
+
+if __name__ == "__main__":
+    exit_with(main)

@@ -1,0 +1,109 @@
+"""Our side, through the code that the scripts run. Each function returns its measurements, with `rate` first."""
+
+import contextlib
+import io
+import json
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+import frames
+import hardware
+import learners
+import linear_eval
+import pretrain
+import runs
+from benchmarks.work import Work
+from data import Batch, Loader, Sampler
+from disk import cache_root
+from training import Trainer
+
+PROBED = 4  # encoders in the probe row
+
+
+def results_of(script: Any, *args: object) -> list[dict]:
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        script.main([str(arg) for arg in args])
+    return [json.loads(line) for line in printed.getvalue().splitlines()]
+
+
+def views(work: Work) -> dict[str, float]:
+    torch.set_num_threads(1)
+    hardware.tune(torch.device("cpu"))
+    cfg = replace(work.cfg, curriculum="blur" if work.blur else "none", mode="early" if work.blur else "dev")
+    cfg, data = frames.load(cfg, frames.Origin(work.folder()))
+    return {"rate": work.rate(Loader(Sampler(cfg, data), data, torch.device("cpu")).batches(count()))}
+
+
+def train(work: Work, learner: str = "moco") -> dict[str, float]:
+    """pretrain.py itself. The rate is its own log's, after the warm-up."""
+    cfg, per_epoch = work.cfg, np.gcd(work.warm_up, work.steps)
+    flags = f"--learner {learner} --preset {cfg.preset} -b {cfg.batch_size} --moco-k {cfg.moco_k} --nproc 1"
+    flags += (
+        f" --device {work.device} --steps-per-epoch {per_epoch} --epochs {(work.warm_up + work.steps) // per_epoch}"
+    )
+    flags += " --compile" * (work.device == "cuda")  # as a run of the preset's full length does by default
+    with tempfile.TemporaryDirectory() as run:
+        results_of(pretrain, *flags.split(), "--data", work.folder(), "--out", run)
+        log = runs.read_log(Path(run))[work.warm_up // per_epoch :]
+    rate = len(log) / sum(1 / line["pairs_per_s"] for line in log)
+    return {"rate": rate, "waiting": float(np.mean([line["waiting"] for line in log]))}
+
+
+def random_batch(work: Work, views: int, device: str) -> Batch:
+    size, n = work.cfg.image_size, work.cfg.batch_size
+    images = torch.randn(views, n, size, size, 3, device=device).permute(0, 1, 4, 2, 3)
+    unused: Any = None
+    return Batch(0, images, unused, torch.zeros(n), unused, 0)
+
+
+def limit(work: Work) -> dict[str, float]:
+    """The pairs a second if a step's multiplications ran as fast as one large float32 matrix product does."""
+    with FlopCounterMode(display=False) as counter:
+        learners.build(replace(work.cfg, bn_groups=1))(
+            random_batch(replace(work, cfg=replace(work.cfg, batch_size=2)), 2, "cpu")
+        )[0].backward()
+    matrix, times = torch.randn(3072, 3072), []
+    for _ in range(6):
+        started = time.perf_counter()
+        torch.mm(matrix, matrix)
+        times.append(time.perf_counter() - started)
+    flops = 2 * len(matrix) ** 3 / min(times)
+    return {"rate": flops / (counter.get_total_flops() / 2), "gflops": flops / 1e9}
+
+
+def videomae(work: Work) -> dict[str, float]:
+    device = torch.device(work.device, 0) if work.device == "cuda" else torch.device("cpu")
+    hardware.tune(device)
+    trainer, batch = Trainer(work.cfg, device, None, None), random_batch(work, 16, work.device)
+    return {"rate": work.rate(trainer.step(replace(batch, step=step)) for step in count())}
+
+
+def demo_runs(seeds: int) -> Iterator[Path]:
+    """MoCo at the demo preset, trained once and kept in the cache."""
+    for seed in range(seeds):
+        run = cache_root() / "benchmarks" / f"moco-{seed}"
+        results_of(pretrain, "--seed", seed, "--out", run)
+        yield run
+
+
+def probe(work: Work, views: int = 5) -> dict[str, Any]:
+    encoders = list(demo_runs(PROBED))
+    for stored in (path for run in encoders for path in run.glob("eval/timed.*")):
+        stored.unlink()
+    started = time.perf_counter()
+    flags = ["--protocol", "sgd", "--name", "timed", *(["--cache-views", views] if views else [])]
+    top1 = [result["top1"] for result in results_of(linear_eval, *encoders, *flags)]
+    return {"rate": 60 * PROBED / (time.perf_counter() - started), "top1": top1}
+
+
+def quality(work: Work, seed: int) -> dict[str, float]:
+    return {"rate": results_of(linear_eval, list(demo_runs(seed + 1))[seed])[0]["top1"]}

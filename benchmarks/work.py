@@ -1,0 +1,69 @@
+"""The work that both sides do: the same files, recipe and number of steps."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+import house
+import presets
+from disk import cache_root, locked, replacing
+
+HEAVIEST_BLUR = 223
+
+
+@dataclass(frozen=True)
+class Work:
+    cfg: presets.Config
+    frames: int
+    warm_up: int  # steps that are not timed
+    steps: int
+    device: str = "cpu"
+    blur: int = 0
+
+    def folder(self) -> Path:
+        """The house's walk. Large frames are JPEG, as users' are, and which the peers decode faster than PNG."""
+        walk = house.walk(self.frames, self.cfg.frame_size)
+        if self.cfg.frame_size <= 64:
+            return walk
+        folder = cache_root() / "benchmarks" / walk.name
+        with locked(folder / ".lock"):
+            if not (folder / "poses.csv").exists():
+                for path in walk.glob("*.png"):
+                    Image.open(path).save(folder / f"{path.stem}.jpg", quality=95)
+                with replacing(folder / "poses.csv") as file:
+                    file.write((walk / "poses.csv").read_bytes().replace(b".png", b".jpg"))
+        return folder
+
+    def rate(self, steps: Iterable[Any]) -> float:
+        """Samples a second over the timed steps of an endless iterable."""
+        started = time.perf_counter()
+        for done, _ in enumerate(steps, 1):
+            if done in (self.warm_up, self.warm_up + self.steps):
+                if self.device == "cuda":
+                    torch.cuda.synchronize()
+                if done > self.warm_up:
+                    break
+                started = time.perf_counter()
+        return self.steps * self.cfg.batch_size / (time.perf_counter() - started)
+
+
+def work_of(row: str) -> Work:
+    paper, demo = presets.resolve("moco", "paper", batch_size=24), presets.resolve("moco", "demo")
+    on_gpu = torch.cuda.is_available()
+    gpu = Work(replace(paper, batch_size=192), 4096, 30, 120, "cuda")
+    large = gpu if on_gpu else Work(paper, 512, 1, 2)
+    clips = presets.resolve("videomae", "paper", batch_size=32 if on_gpu else 2)
+    return {
+        "views-224": Work(paper, 512, 2, 24),
+        "views-blur": Work(replace(paper, augment=replace(paper.augment, blur_p=0.0)), 512, 1, 6, blur=HEAVIEST_BLUR),
+        "pretrain-demo": Work(demo, demo.house_steps, 8, 64),
+        "pretrain-paper": Work(paper, 512, 1, 2),
+        "pretrain-gpu": gpu,
+        "ess": replace(large, cfg=replace(large.cfg, moco_k=65_536)),
+        "videomae": Work(clips, 0, 10, 30, "cuda") if on_gpu else Work(clips, 0, 1, 2),
+    }.get(row, Work(demo, demo.house_steps, 0, 0))
