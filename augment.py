@@ -19,6 +19,8 @@ from presets import Augment
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+TO_GREY = np.tile(LUMA, (3, 1))
+FROM_GREY = np.eye(3, dtype=np.float32) - TO_GREY
 
 
 @dataclass(frozen=True)
@@ -116,14 +118,14 @@ def opencv_view(picture: np.ndarray, draws: Draws, i: int, size: int) -> np.ndar
         elif step == CONTRAST:
             view = cv2.addWeighted(view, factor, view, 0, (1 - factor) * float(LUMA @ cv2.sumElems(view)[:3]) / size**2)
         elif step == SATURATION:
-            grey = cv2.cvtColor(cv2.cvtColor(view, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
-            view = cv2.addWeighted(view, factor, grey, 1 - factor, 0)
+            view = cv2.transform(view, TO_GREY + factor * FROM_GREY)
         else:
             view = _opencv_hue(view, factor)
     if draws.grey[i]:
         view = cv2.cvtColor(view, cv2.COLOR_RGB2GRAY)  # the rest then has a third of the work
     if sigma := float(draws.sigma[i]):
-        view = cv2.GaussianBlur(view, (2 * math.ceil(3 * sigma) + 1,) * 2, sigma)
+        taps = cv2.getGaussianKernel(2 * math.ceil(3 * sigma) + 1, sigma, cv2.CV_32F)
+        view = cv2.sepFilter2D(view, -1, taps, taps)  # twice as fast as cv2.GaussianBlur
     if draws.flip[i]:
         view = cv2.flip(view, 1)
     if angle := float(draws.angle[i]):
@@ -133,10 +135,11 @@ def opencv_view(picture: np.ndarray, draws: Draws, i: int, size: int) -> np.ndar
 
 
 def _opencv_hue(view: np.ndarray, turns: float) -> np.ndarray:
-    hsv = cv2.cvtColor(view, cv2.COLOR_RGB2HSV)  # hue is 0 to 179
-    table = ((np.arange(256) + round(turns * 180)) % 180).astype(np.uint8)
-    cv2.insertChannel(cv2.LUT(cv2.extractChannel(hsv, 0), table), hsv, 0)
-    return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
+    hsv = cv2.cvtColor(view, cv2.COLOR_RGB2HSV_FULL)  # a turn is 256, so adding bytes wraps round by itself
+    shift = np.zeros(hsv.shape[1:], np.uint8)
+    shift[:, 0] = round(turns * 256) % 256
+    hsv += shift
+    return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL)
 
 
 def torch_views(frames: Tensor, draws: Draws, size: int, blur: int = 0) -> Tensor:
@@ -189,7 +192,6 @@ def _resize_matrices(start: Tensor, length: Tensor, flip: Tensor, side: int, siz
 def _torch_colour(views: Tensor, draws: Draws) -> Tensor:
     """(n, 3, pixels). Brightness, contrast, saturation and grey are each a 3x3 matrix and an offset."""
     n, device = len(views), views.device
-    to_grey = np.tile(LUMA, (3, 1))
     if (draws.jitter != [1, 1, 1, 0]).any():
         linear = draws.order[draws.order != HUE].reshape(n, 3)
         hue_at = np.where(draws.jitter[:, HUE] != 0, (draws.order == HUE).argmax(1), -1)
@@ -203,12 +205,12 @@ def _torch_colour(views: Tensor, draws: Draws) -> Tensor:
             if place < 3:
                 step = linear[:, place, None, None]
                 factor = draws.jitter[np.arange(n), linear[:, place], None, None]
-                rest = (1 - factor) * to_grey
+                rest = (1 - factor) * TO_GREY
                 both = np.stack([factor * np.eye(3) + rest * (step == SATURATION), rest * (step == CONTRAST)])
                 mix, mix_of_mean = to_device(both.astype(np.float32), device)
                 views = torch.baddbmm(mix_of_mean @ views.mean(2, keepdim=True), mix, views).clamp_(0, 255)
     if draws.grey.any():
-        views = to_device(np.where(draws.grey[:, None, None], to_grey, np.eye(3, dtype=np.float32)), device) @ views
+        views = to_device(np.where(draws.grey[:, None, None], TO_GREY, np.eye(3, dtype=np.float32)), device) @ views
     return views
 
 
@@ -232,5 +234,5 @@ def normalise(views: Tensor, recipe: Augment) -> Tensor:
     n, size = views.shape[:2]
     mean, std = np.tile(np.array([recipe.mean, recipe.std], np.float32), size)  # a row at a time is what vectorises
     scale, shift = to_device(np.stack([1 / (255 * std), -mean / std]), views.device)
-    rows = views.to(torch.float32, memory_format=torch.contiguous_format).reshape(n, size, size * 3)
-    return torch.addcmul(shift, rows, scale).view(n, size, size, 3).permute(0, 3, 1, 2)
+    rows = views.to(torch.float32, copy=True, memory_format=torch.contiguous_format).view(n, size, size * 3)
+    return torch.addcmul(shift, rows, scale, out=rows).view(n, size, size, 3).permute(0, 3, 1, 2)

@@ -10,7 +10,7 @@ COMMANDS = {
     "shape-bias": ("shape_bias", "measure whether encoders go by shape or by texture"),
     "run-all": ("study.__main__", "run the whole study and write its report"),
     "house": ("house.__main__", "write the built-in house's data folders"),
-    "patch-pca": ("patch_pca", "picture an encoder's patch features"),
+    "patch-pca": ("patch_pca", "find the principal components of the input's patches"),
 }
 USAGE = "usage: visual-curricula COMMAND [FLAGS]\n\n{}\nvisual-curricula COMMAND --help lists a command's flags."
 

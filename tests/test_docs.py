@@ -1,0 +1,29 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+from conftest import ROOT
+
+
+def test_the_worked_examples_train_when_pasted_into_a_copy(film, tmp_path):
+    for path in ROOT.glob("*.py"):
+        shutil.copy(path, tmp_path)
+    shutil.copytree(ROOT / "house", tmp_path / "house")
+    examples = re.findall(r"# at the end of (\S+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+    assert len(examples) == 4
+    for name, code in examples:
+        with (tmp_path / name).open("a") as file:
+            file.write(code)
+    flags = "--learner simsiam --curriculum toddler --mode anti --preset smoke --steps-per-epoch 3 --nproc 1 --out run"
+    subprocess.run([sys.executable, "pretrain.py", "--data", film, *flags.split()], cwd=tmp_path, check=True)
+    log = [json.loads(line) for line in (tmp_path / "run/log.jsonl").read_text().splitlines()]
+    assert [line["spacing"] for line in log[::4]] == [4, 2, 1] and log[0]["sharpness"] > log[-1]["sharpness"]
+    assert log[-1]["loss"] < log[0]["loss"] - 0.1
+
+
+def test_links_between_the_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
