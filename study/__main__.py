@@ -119,7 +119,7 @@ def announce(
     scout.ask(todo=todo, kind=args.device, precision=args.precision)
     found = scout.answer()
     if found["error"]:
-        raise UserError(f"a trial step failed: {found['error']}")
+        raise UserError(f"while timing the runs: {found['error']}")
     lanes = pool.lanes(found["gpus"], args.jobs, args.preset)
     if seconds := found["seconds"]:
         where = f"{found['gpus']} GPU(s)" if found["gpus"] else "the CPU"

@@ -17,6 +17,7 @@ import runs
 from cache import choose_encoding, expected_counts
 from data import Batch
 from frames import needs_of
+from messages import UserError
 from presets import Config, from_plain
 from sources import scan
 from study import jobs
@@ -33,6 +34,7 @@ def cost_of(cfg: Config) -> tuple:
 
 def time_step(cfg: Config, device: torch.device, precision: str | None) -> float:
     """Seconds that the learner takes for a step on random views."""
+    cfg = pretrain.fit_groups(cfg, False, 1)
     views, unit = cfg.clip_frames or 2, 2 * (cfg.bn_groups or 1)
     size = cfg.batch_size
     if device.type == "cpu":
@@ -85,7 +87,13 @@ def measure(out: Path, plan: Plan, todo: list[str], kind: str | None, precision:
         )
         cfg = replace(cfg, steps_per_epoch=cfg.steps_per_epoch or max(frames // cfg.batch_size, 1))
         if cost_of(cfg) not in per_step:
-            per_step[cost_of(cfg)], timed = time_step(cfg, device, precision), True
+            try:
+                per_step[cost_of(cfg)], timed = time_step(cfg, device, precision), True
+            except torch.OutOfMemoryError:
+                raise UserError(
+                    f"{name} does not fit on one GPU: leave its learner out of --learners, or lower its batch "
+                    f"with --flags '{cfg.learner}: --batch-size N'"
+                ) from None
         seconds[name] = cfg.steps * per_step[cost_of(cfg)]
         checkpoint, encoder = weight_bytes(replace(cfg, seed=0, curriculum="none", mode="dev"))
         disk += checkpoint + encoder * (1 + len(plan.runs[name].kept))
