@@ -63,12 +63,15 @@ def work(out: Path, plan: Plan, job: str, machine: list[str]) -> None:
         raise UserError(f"{folder} has scores but no backbone.pt: put that back, or delete the folder to train it anew")
     if not is_trained(out, plan, job):
         pretrain.main([*plan.runs[job].flags, f"--out={folder}", *machine, "--nproc", "1"])
+    faults = []  # a fault in one benchmark's folder must not cost the run its other scores
     for task, untrained in unscored(out, plan, job):
         flags = [str(folder), *grid.task_flags(plan.study, task), *["--untrained"] * untrained, *machine]
-        if task == grid.SHAPE:
-            shape_bias.main(flags)
-        else:
-            linear_eval.main([*flags, "--nproc", "1"])
+        try:
+            (shape_bias if task == grid.SHAPE else linear_eval).main([*flags, "--nproc", "1"])
+        except (UserError, OSError) as error:
+            faults.append(f"{grid.task_title(plan.study, task)}: {explain(error) or error}")
+    if faults:
+        raise UserError("; ".join(dict.fromkeys(faults)))
 
 
 def attempt(out: Path, plan: Plan, job: str, machine: list[str]) -> str | None:

@@ -38,6 +38,7 @@ th { vertical-align: bottom; border-bottom: 1.5px solid #1d2329 } .starts td { b
   margin-left: auto }
 .panels { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 280px), 1fr)); gap: 14px 10px;
   align-items: start; margin: .6em 0 } svg { max-width: 520px }
+@media (max-width: 600px) { body { padding: 8px } table { font-size: .75em } th, td { padding: 2px 4px } }
 </style>
 """
 

@@ -6,7 +6,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-from study import grid, published, wording
+from study import grid, plan, published, wording
 from study.grid import Block
 from study.plan import UNTRAINED
 from study.results import Results, Sample
@@ -104,9 +104,12 @@ def shape_table(results: Results, blocks: Sequence[Block]) -> Table:
         [block.curriculum, wording.learner(block), *(s.value() for s in results.scores(block, grid.SHAPE).values())]
         for block in blocks
     ]
+    files = {plan.score_name(results.plan.study, grid.SHAPE, epoch) for epoch in (None, 0)}
+    scores = (run.scores.get(file) or {} for run in results.runs.values() for file in files)
+    reasons = sorted({str(score["reason"]) for score in scores if score.get("reason")})
     notes = [
-        f"Shape answers, in percent of shape and texture answers. {wording.SEEDS} A seed is undefined where "
-        "shape_bias.py declines to give a figure; its result file has the reason.",
+        f"Shape answers, in percent of shape and texture answers. {wording.SEEDS}",
+        *[f"A seed's figure is undefined where: {'; '.join(reasons[:5])}."] * bool(reasons),
         *wording.caveats(results.plan.study, blocks, [grid.SHAPE]),
     ]
     return Table("table-shape", TITLES["shape"], ["Condition", "Model", *results.arms(blocks[0])], rows, notes, 1)

@@ -214,6 +214,15 @@ def test_frames_of_the_users_data_are_embedded_only_on_request(tmp_path):
     assert pictures() == set()
 
 
+def test_a_benchmark_that_cannot_be_read_costs_a_run_none_of_its_other_scores(tmp_path):
+    (tmp_path / "empty").mkdir()
+    out, job = tmp_path / "out", "house-byol-movement-late-seed0"
+    main(["--preset", "smoke", "--tables", "5", "--imagenet", str(tmp_path / "empty"), "--out", str(out), "--list"])
+    assert main(["--out", str(out), "--job", job]) == 1
+    assert list(scores(out, job)) == ["objects.json"]
+    assert plan.failure_file(out, job).read_text().startswith("ImageNet: ")
+
+
 def stamps(out):
     return {path: path.stat().st_mtime_ns for path in out.glob("runs/**/*.*")}
 

@@ -164,6 +164,13 @@ def test_the_report_says_when_training_did_not_beat_the_untrained_encoder(tmp_pa
     assert "No mode beats the untrained encoder" in report.write(tmp_path).read_text()
 
 
+def test_an_undefined_shape_bias_is_left_out_with_its_reason(out):
+    change(run(out, "dev", 2) / "eval" / "shape-bias.json", shape_bias=None, reason="it sees no texture")
+    (row,) = rows(out, "table-shape")
+    assert (float(row["dev"]), row["dev: note"]) == (pytest.approx(49.95 / 2), "1 undefined")
+    assert "it sees no texture" in (out / "tables" / "table-shape.md").read_text()
+
+
 def test_a_moved_study_gives_the_same_report(out, tmp_path_factory):
     moved = shutil.copytree(out, tmp_path_factory.mktemp("moved") / "é b")
     assert report.write(moved).read_bytes() == report.write(out).read_bytes()
