@@ -103,7 +103,7 @@ def train(device: torch.device, cfg: Config, frames: Frames, run: Path, args: ar
         runs.write_log(run, log)
 
     def save(step: int) -> None:
-        state = {
+        state: dict[str, Any] = {
             "format": runs.FORMAT,
             "step": step,
             "settings": runs.plain(cfg),

@@ -182,7 +182,7 @@ def videomae(work: Work) -> dict[str, float]:
     optimizer = torch.optim.SGD(model.parameters(), cfg.lr, cfg.momentum, nesterov=True, fused=True)
     clips = torch.randn(cfg.batch_size, 16, 3, 224, 224, device=device)
 
-    def step() -> None:
+    def step(_: int) -> None:
         masks = (torch.rand(cfg.batch_size, 196, device=device).argsort(1) < 176).repeat(1, 8)
         with hardware.autocast(device, hardware.pick_precision(device)):
             loss = model(clips, bool_masked_pos=masks).loss
@@ -190,4 +190,4 @@ def videomae(work: Work) -> dict[str, float]:
         loss.backward()
         optimizer.step()
 
-    return {"rate": work.rate(step() for _ in count())}
+    return {"rate": work.rate(map(step, count()))}

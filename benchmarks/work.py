@@ -56,13 +56,13 @@ def work_of(row: str) -> Work:
     paper, demo = presets.resolve("moco", "paper", batch_size=24), presets.resolve("moco", "demo")
     on_gpu = torch.cuda.is_available()
     gpu = Work(replace(paper, batch_size=192), 4096, 30, 120, "cuda")
-    large = gpu if on_gpu else Work(paper, 512, 1, 2)
+    large = gpu if on_gpu else Work(paper, 512, 2, 2)
     clips = presets.resolve("videomae", "paper", batch_size=32 if on_gpu else 2)
     return {
         "views-224": Work(paper, 512, 2, 24),
         "views-blur": Work(replace(paper, augment=replace(paper.augment, blur_p=0.0)), 512, 1, 6, blur=HEAVIEST_BLUR),
         "pretrain-demo": Work(demo, demo.house_steps, 8, 64),
-        "pretrain-paper": Work(paper, 512, 1, 2),
+        "pretrain-paper": Work(paper, 512, 2, 2),
         "pretrain-gpu": gpu,
         "ess": replace(large, cfg=replace(large.cfg, moco_k=65_536)),
         "videomae": Work(clips, 0, 10, 30, "cuda") if on_gpu else Work(clips, 0, 1, 2),
