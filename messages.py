@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -67,6 +68,9 @@ def explain(error: BaseException) -> str | None:
 
 def exit_with(main: Callable[[list[str]], int | None], argv: list[str] | None = None) -> NoReturn:
     """Run a script's `main`. Bad input exits with status 2 and no traceback; an interruption with 130."""
+    # Read when torch loads. With OpenMP's own value, idle threads spin for so long that a run which shares
+    # its cores with another job slows down tenfold.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         sys.exit(main(sys.argv[1:] if argv is None else argv) or 0)
     except (KeyboardInterrupt, Stopped):
