@@ -2,14 +2,17 @@
 
 import csv
 import json
+import pickle
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -21,6 +24,7 @@ import checkpoints
 import data
 import frames
 import learners
+import linear_eval
 import pretrain
 import runs
 import training
@@ -301,6 +305,19 @@ def test_a_damaged_checkpoint_is_named_and_never_trusted(damage, film, tmp_path)
     (tmp_path / "checkpoint.pt").write_bytes({"cut": whole[:9999], "flip": whole, "empty": b""}[damage])
     with pytest.raises(UserError, match=r"checkpoint\.pt is damaged"):
         train(tmp_path, film, "--epochs 1")
+
+
+def test_training_and_scoring_on_one_process_open_no_socket(film, tmp_path, monkeypatch):
+    monkeypatch.setattr(socket.socket, "__init__", lambda *_, **__: pytest.fail("a socket was opened"))
+    train(tmp_path, film, "--arch resnet18 --epochs 1")
+    linear_eval.main([str(tmp_path), "--data", str(film / "between"), "--nproc", "1"])
+    assert (tmp_path / "eval/between.json").exists()
+
+
+def test_other_processes_are_sent_arrays_and_no_file_names_and_opencv_keeps_to_one_thread(film):
+    sent = pickle.dumps(frames.load(settings("ess", curriculum="lighting"), frames.Origin(film))[1])
+    assert b".png" not in sent and pickle.loads(sent).read(2, "dim").shape == (32, 32, 3)
+    assert cv2.getNumThreads() == 1
 
 
 def test_a_strangers_checkpoint_runs_no_code(tmp_path):

@@ -34,15 +34,29 @@ def start(*args):
     return subprocess.Popen(args, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True)
 
 
-@pytest.mark.parametrize("learner", ["ess", "byol", "simclr-tt", "jepa-tt"])
-def test_one_process_and_two_give_the_same_losses_and_encoder(learner, film, tmp_path):
-    more = f"--learner {learner} --epochs 4 --optimizer sgd --lr 0.01"
-    pretrain.main(flags(tmp_path / "one", film, more))
-    assert run_script("pretrain.py", *flags(tmp_path / "two", film, more), "--nproc", 2).returncode == 0
-    for one, two in zip(runs.read_log(tmp_path / "one"), runs.read_log(tmp_path / "two"), strict=True):
+LEARNERS = ["ess", "byol", "simclr-tt", "jepa-tt"]
+BRIEF = "--learner {} --epochs 4 --optimizer sgd --lr 0.01"
+
+
+@pytest.fixture(scope="module")
+def by_two(film, tmp_path_factory):
+    """All the two-process jobs run at once, so none may take another's port."""
+    root = tmp_path_factory.mktemp("two")
+    jobs = [
+        start(*command("pretrain.py", *flags(root / name, film, BRIEF.format(name)), "--nproc", 2)) for name in LEARNERS
+    ]
+    errors = [job.communicate(timeout=300)[1] for job in jobs]
+    assert [job.returncode for job in jobs] == [0] * len(jobs), errors
+    return root
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_one_process_and_two_give_the_same_losses_and_encoder(learner, film, by_two, tmp_path):
+    pretrain.main(flags(tmp_path / "one", film, BRIEF.format(learner)))
+    for one, two in zip(runs.read_log(tmp_path / "one"), runs.read_log(by_two / learner), strict=True):
         for name in ("loss", "sharpness", "feature_std"):
             assert two[name] == pytest.approx(one[name], rel=1e-3)
-    torch.testing.assert_close(weights(tmp_path / "one"), weights(tmp_path / "two"), rtol=1e-2, atol=5e-4)
+    torch.testing.assert_close(weights(tmp_path / "one"), weights(by_two / learner), rtol=1e-2, atol=5e-4)
 
 
 def listening_addresses(session):
