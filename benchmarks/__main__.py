@@ -58,6 +58,8 @@ def at_its_best(row: str, function: str, options: dict[str, Any]) -> Side:
     n = cores()
     if row == "pretrain-gpu":
         tries = [(workers, 1) for workers in {max(n // 2, 1), max(n - 1, 1), n}]
+    elif row == "pretrain-paper":  # the model takes nearly all the time
+        tries = [(0, n), (max(n // 4, 1), n)]
     else:
         tries = sorted({(0, n), (max(n // 2, 1), max(n // 2, 1)), (n, max(n // 2, 1)), (max(n // 4, 1), n)})
     candidates = [options | {"workers": workers, "threads": threads} for workers, threads in tries]
@@ -89,8 +91,11 @@ def sides_of(row: str) -> dict[str, Side]:
 
 def speed_row(row: str, repeats: int) -> dict[str, Any]:
     sides = sides_of(row)
-    rounds = [{name: measure(row, *side) for name, side in sides.items()} for _ in range(repeats)]
-    result = {name: median(each[name]["rate"] for each in rounds) for name in sides}
+    rounds = [  # the stock recipe is for scale only, and is timed once
+        {name: measure(row, *side) for name, side in sides.items() if name != "stock" or repeat == 0}
+        for repeat in range(repeats)
+    ]
+    result = {name: median(each[name]["rate"] for each in rounds if name in each) for name in sides}
     if "waiting" in rounds[0]["ours"]:
         result["waiting"] = median(each["ours"]["waiting"] for each in rounds)
     return result | {"unit": ROWS[row][0], "target": ROWS[row][1], "peer_setup": sides["peer"][1]}
