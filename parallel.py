@@ -1,5 +1,6 @@
 """Several processes on one job: starting them, and passing tensors among them. With one, all of it is free."""
 
+import gc
 import os
 import signal
 import sys
@@ -134,16 +135,18 @@ def _child(
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     torch.set_num_threads(max(min(torch.get_num_threads(), cores() // nproc), 1))
     meeting = {"store": dist.FileStore(f"{folder}/store", nproc), "rank": index, "world_size": nproc}
+    status = 0
     try:
         _join(work, args, pick_device(device_kind, index), meeting)
     except (Stopped, KeyboardInterrupt):
-        sys.exit(130)
+        status = 130
     except Exception as error:
         if (message := explain(error)) is None:
             raise
         with open(f"{folder}/error", "w") as file:
             file.write(message)
-        sys.exit(2)
+        status = 2
+    os._exit(status)  # all is written, and gloo's threads can abort an interpreter that shuts down around them
 
 
 _parent: int | None = None
@@ -162,4 +165,5 @@ def _join(work: Callable[..., None], args: tuple, device: torch.device, meeting:
     dist.init_process_group(backend, timeout=timedelta(hours=2), **meeting)
     work(device, *args)
     barrier()  # nobody leaves while another is still talking
+    gc.collect()  # the learner holds the group, whose threads end only once nothing does
     dist.destroy_process_group()

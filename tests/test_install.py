@@ -7,6 +7,7 @@ import site
 import subprocess
 import sys
 import venv
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -28,6 +29,8 @@ def installed(tmp_path_factory):
     """A new environment that sees this one's packages, with a wheel of the project installed in it."""
     if not find_spec("pip"):  # setuptools comes with torch
         pytest.skip("this environment has no pip")
+    if tuple(map(int, version("setuptools").split(".")[:2])) < (70, 1):
+        pytest.skip("building a wheel with no network needs setuptools 70.1")
     scratch = tmp_path_factory.mktemp("install")
     source, environment = scratch / "source", scratch / "an environment"
     source.mkdir()
