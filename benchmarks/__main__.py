@@ -108,7 +108,7 @@ def accuracy_row(row: str) -> dict[str, Any]:
         )
     else:  # cached views against fresh ones, on the same four encoders
         ours, peer = (measure(row, "ours.probe", {"views": views})["top1"] for views in (5, 0))
-    error = (stdev(ours) ** 2 / len(ours) + stdev(peer) ** 2 / len(peer)) ** 0.5
+    error = stdev(a - b for a, b in zip(ours, peer, strict=True)) / len(ours) ** 0.5  # a pair shares its seed
     return {"ours": mean(ours), "peer": mean(peer), "unit": "% top-1", "standard_error": error, "seeds": [ours, peer]}
 
 
