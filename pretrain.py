@@ -13,7 +13,7 @@ from pathlib import Path
 import flags
 import presets
 import runs
-from curricula import AGE_ORDERS, CURRICULA, MODES
+from curricula import AGE_ORDERS, CURRICULA, MODES, developmental
 from disk import locked
 from flags import ranged
 from messages import UserError, exit_with, report, say
@@ -140,6 +140,15 @@ def fit_groups(cfg: Config, fixed: bool, processes: int) -> Config:
     return replace(cfg, bn_groups=groups)
 
 
+def as_started(cfg: Config, saved: Config, args: argparse.Namespace) -> Config:
+    """What the machine and the data chose for a run at its start stays chosen."""
+    groups, encoding = args.bn_groups or saved.bn_groups, args.cache_encoding or saved.cache_encoding
+    cfg = replace(cfg, bn_groups=groups, cache_encoding=encoding)
+    # Lightings or in-between frames that were added since do not disturb a run that has no use for them.
+    earlier = replace(cfg, speeds=saved.speeds, lightings=saved.lightings)
+    return earlier if cfg.curriculum == saved.curriculum and developmental(earlier) == developmental(cfg) else cfg
+
+
 def default_out(args: argparse.Namespace, cfg: Config) -> Path:
     data = args.data.resolve().name if args.data else "house"
     return Path("runs") / f"{data}-{cfg.preset}-{cfg.learner}-{cfg.curriculum}-{cfg.mode}-{cfg.seed}"
@@ -164,12 +173,7 @@ def main(argv: list[str]) -> None:
     nproc = parallel.world() if parallel.under_torchrun() else args.nproc or hardware.default_processes(args.device)
     with locked(run / ".lock", f"another process is using {run}") if first else nullcontext():
         if started := runs.is_started(run):
-            saved = runs.settings_of(run)  # what was chosen for the run at its start stays chosen
-            cfg = replace(
-                cfg,
-                bn_groups=args.bn_groups or saved.bn_groups,
-                cache_encoding=args.cache_encoding or saved.cache_encoding,
-            )
+            cfg = as_started(cfg, runs.settings_of(run), args)
             runs.require_same_settings(run, cfg, undecided=("steps_per_epoch", "rotate"))
             if args.dry_run:
                 raise UserError(f"{run} holds a trained run, which a dry run would overwrite: give another --out")
@@ -180,6 +184,7 @@ def main(argv: list[str]) -> None:
         if args.fps and data.rate != cfg.fps and cfg.sample != "clip":
             raise UserError("--fps samples videos and clips, but every frame of a folder is used: try --speed")
         if started:
+            cfg = as_started(cfg, runs.settings_of(run), args)
             runs.require_same_data(run, data.fingerprint)
             runs.require_same_settings(run, cfg)
 

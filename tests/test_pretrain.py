@@ -205,6 +205,19 @@ def test_a_finished_run_is_left_alone_wherever_it_and_its_data_move(film, tmp_pa
     assert len(given) == 12 and json.loads(capsys.readouterr().out)["step"] == 12
 
 
+def test_parts_added_to_the_data_later_stop_only_the_runs_whose_schedule_they_change(film, tmp_path, given):
+    own = shutil.copytree(film, tmp_path / "film", ignore=shutil.ignore_patterns("lightings", "between"))
+    given.stop_at = 2
+    for curriculum in ("blur", "movement"):
+        with pytest.raises(Stopped):
+            train(tmp_path / curriculum, own, f"--curriculum {curriculum}")
+    for part in ("lightings", "between"):
+        shutil.copytree(film / part, own / part)
+    assert len(train(tmp_path / "blur", own, "--curriculum blur")) == 12
+    with pytest.raises(UserError, match="speeds is"):
+        train(tmp_path / "movement", own, "--curriculum movement")
+
+
 def test_a_folder_with_other_settings_other_data_or_other_files_is_refused(film, tmp_path, given):
     own = shutil.copytree(film, tmp_path / "film")
     given.stop_at = 2
