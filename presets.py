@@ -6,6 +6,7 @@ from typing import Any
 from messages import UserError
 
 PRESETS = ("paper", "demo", "smoke")
+VIDEO_SAMPLES = ("lag", "clip")
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Config:
 
     @property
     def is_video(self) -> bool:
-        return self.sample in ("lag", "clip")
+        return self.sample in VIDEO_SAMPLES
 
     @property
     def steps(self) -> int:
@@ -188,7 +189,7 @@ LEARNER_ONLY = [field.name for field in fields(Config)][[f.name for f in fields(
 
 
 def is_video(learner: str) -> bool:
-    return PAPER[learner]["sample"] in ("lag", "clip")
+    return PAPER[learner]["sample"] in VIDEO_SAMPLES
 
 
 def resolve(learner: str, preset: str, **flags: Any) -> Config:

@@ -18,6 +18,7 @@ from disk import locked
 from flags import ranged
 from messages import UserError, exit_with, report, say
 from presets import Config
+from sources import require_folder
 
 
 # fmt: off
@@ -103,7 +104,6 @@ def configure(args: argparse.Namespace) -> Config:
         cfg = replace(cfg, steps_per_epoch=3 * args.steps_per_stage // cfg.epochs)
     faults = {
         "--poses and --pattern describe your own data: add --data": not args.data and (args.poses or args.pattern),
-        f"there is no folder {args.data}": args.data and not args.data.exists(),
         "--house-steps is for the built-in house: leave it or --data out": args.data and args.house_steps,
         "--edge-target needs --match-edges": args.edge_target is not None and not cfg.match_edges,
         "--age-order needs --curriculum age": args.age_order and cfg.curriculum != "age",
@@ -115,6 +115,8 @@ def configure(args: argparse.Namespace) -> Config:
     }
     for message in (message for message, at_fault in faults.items() if at_fault):
         raise UserError(message)
+    if args.data:
+        require_folder(args.data)
     return cfg
 
 
