@@ -16,7 +16,8 @@ NOT_TESTED = "not tested"
 @dataclass(frozen=True)
 class Comparison:
     block: Block
-    metric: str
+    task: str
+    metric: str  # the task in words
     pair: tuple[str, str]
     judgement: stats.Judgement | None
     family: int  # how many were corrected together
@@ -56,10 +57,10 @@ def compare(results: Results, block: Block, margin: float) -> Iterator[Compariso
         metric = grid.task_title(study, task) + ", retrieval at 1" * bool(k)
         for pair, why, judgement in zip(pairs, obstacles, stats.judge(tests, margin), strict=True):
             notes = [why, *(f"{arm}: {samples[arm].note}" for arm in pair if samples[arm].note)]
-            yield Comparison(block, metric, pair, judgement, len(pairs), "; ".join(filter(None, notes)))
+            yield Comparison(block, task, metric, pair, judgement, len(pairs), "; ".join(filter(None, notes)))
 
 
-def _p(p: float) -> Value:
+def p_value(p: float) -> Value:
     return Value(p, digits=3 if p >= 0.001 else min(len(f"{1 / max(p, 1e-9):.0f}"), 9))
 
 
@@ -73,7 +74,7 @@ def _row(comparison: Comparison, margin: float) -> list[Cell]:
         needed = Value(seeds, digits=0, note="" if seeds else f"over {stats.MOST_SEEDS}")
     numbers = [
         *map(Value, (test.difference, *test.interval())),
-        *map(_p, (test.p, judgement.p, judgement.p_equivalent)),
+        *map(p_value, (test.p, judgement.p, judgement.p_equivalent)),
     ]
     return [*row, judgement.verdict, *numbers, "{} and {}".format(*test.counts), needed, comparison.note]
 

@@ -21,6 +21,7 @@ PARTS = (
     *("S1", "S2", "S3", "S4", "age", "controls", "figS1", "figS2", "figS3", "figS4", "figS5"),
 )
 OWN = "own"
+MAIN_CURRICULA = ("blur", "movement", "lighting", "complexity")
 HOUSE_EDGE_TARGET = 0.09  # where the house's age groups overlap; its oldest infants see next to nothing at 0.05
 TRAINING_DATA = ("house", "saycam", "homeview")
 DATASETS = {
@@ -163,7 +164,7 @@ def modes(study: Study, part: str, learner: str, curriculum: str, data: str = "h
 
 
 def main_paper(study: Study, lightings: Sequence[str], speeds: Sequence[float]) -> Iterator[Block]:
-    for curriculum in ("blur", "movement", "lighting", "complexity"):
+    for curriculum in MAIN_CURRICULA:
         for learner in ("ess", "moco"):
             yield modes(study, "3" if curriculum == "complexity" else "2", learner, curriculum)
     for part, learner, data in (("4", "temp-moco", "saycam"), ("5", "byol", "house"), ("7", "moco", "house")):
@@ -232,7 +233,7 @@ def own_pairs(grid: Sequence[Block], learners: Sequence[str], curricula: Sequenc
     known = {(block.learner, block.curriculum) for block in grid}
     if not curricula:
         learners = [name for name in learners if name not in {learner for learner, _ in known}]
-        curricula = ("blur", "movement", "lighting", "complexity")
+        curricula = MAIN_CURRICULA
     elif not learners:
         curricula = [name for name in curricula if name not in {curriculum for _, curriculum in known}]
         learners = ("moco",)

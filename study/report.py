@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from disk import locked, write_text
-from study import charts, comparisons, grid, result_figures, result_tables, sheets, stats
+from study import charts, comparisons, findings, grid, result_figures, result_tables, sheets, stats
 from study.charts import Figure
 from study.comparisons import Comparison
 from study.data_figures import data_figures, pca_figures, read_survey
@@ -68,6 +68,7 @@ def main_paper(results: Results, found: list[Comparison], margin: float) -> Iter
     if blocks := results.blocks("2", "3"):
         yield result_figures.scores_figure(results, "figure-9", "Figure 9. Shape bias by mode", blocks, [grid.SHAPE])
         yield result_tables.shape_table(results, blocks)
+        yield findings.table(results, found, margin)
 
 
 def video_study(results: Results, found: list[Comparison], margin: float) -> Iterator[Item]:

@@ -236,3 +236,50 @@ def test_names_stay_text_in_every_form():
     )
     assert not re.search(r"(?<!\\)[<\[]", sheets.as_markdown(table))
     assert len(re.findall(r"(?<!\\)\|", sheets.as_markdown(table))) == 9
+
+
+def verdicts_on_findings(tmp_path, levels, spread, seeds=3):
+    def score(settings, name, epoch):
+        return 50 + levels.get(settings["mode"], 0) + (settings["seed"] - 1) * spread
+
+    fabricate(tmp_path, Choice(seeds, ["2", "3"], ["moco"]), score=score)
+    found = {}
+    for row in rows(tmp_path, "findings"):
+        found.setdefault(int(row["Finding"][0]), set()).add(row["Ours"])
+    return [" / ".join(sorted(found[number])) for number in range(1, 6)]
+
+
+YES, NO, OPEN = "agrees", "disagrees", "cannot decide"
+
+
+# The lighting curriculum's early runs are the blur curriculum's late ones, so lighting's late never gains here.
+@pytest.mark.parametrize(
+    ("levels", "spread", "expected"),
+    [
+        ({}, 0.01, [NO, YES, NO, YES, YES]),
+        ({}, 3, [OPEN] * 5),  # no evidence of a gain is not agreement
+        ({"dev": 10}, 0.01, [YES, NO, NO, NO, NO]),
+        ({"dev": 0.5}, 0.01, [NO, NO, NO, NO, NO]),  # a real gain, but not a large one
+        ({"dev": 10, "late": 12, "anti": 11}, 0.01, [NO, YES, NO, YES, YES]),  # it beats the weaker baseline only
+    ],
+)
+def test_a_finding_needs_a_gain_shown_or_ruled_out(tmp_path, levels, spread, expected):
+    assert verdicts_on_findings(tmp_path, levels, spread) == expected
+
+
+def test_one_seed_decides_no_finding(tmp_path):
+    assert verdicts_on_findings(tmp_path, {"dev": 10}, 0.01, seeds=1) == [OPEN] * 5
+
+
+def test_a_finding_gives_its_interval_beside_the_papers_difference(tmp_path):
+    def score(settings, name, epoch):
+        return 50 + settings["seed"] + 10 * (settings["curriculum"] == "lighting")
+
+    fabricate(tmp_path, Choice(3, ["2"], ["moco"]), score=score)
+    (row,) = rows(tmp_path, "findings", Finding="3. All lightings beat one", Metric="House cues")
+    assert (row["Pair"], row["Ours"]) == ("late - early", YES)
+    half = 2.7764 * (2 / 3) ** 0.5  # Student's t with 4 degrees of freedom; both variances are 1
+    assert [float(row[end]) for end in ("95% from", "95% to")] == pytest.approx([10 - half, 10 + half], abs=1e-3)
+    assert float(row["Paper: difference"]) == pytest.approx(24.42 - 20.19)
+    dev = rows(tmp_path, "findings", Runs="MoCo, lighting", Metric="House objects", Pair="dev - late")
+    assert [float(row["Paper: difference"]) for row in dev] == pytest.approx([47.25 - 46.91])
