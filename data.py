@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ from workers import in_order
 
 FOLD_SECONDS = 30 * 60
 LARGEST_TORCH_VIEW = 48  # on a CPU, OpenCV is the faster above this size
+Step = TypeVar("Step", int, np.ndarray)
 
 
 def random_stream(seed: int, purpose: str, *where: int) -> np.random.Generator:
@@ -33,7 +35,7 @@ def random_stream(seed: int, purpose: str, *where: int) -> np.random.Generator:
     return np.random.default_rng([seed, *purpose.encode(), 0, *where, 1])
 
 
-def third(cfg: Config, step: int) -> int:
+def third(cfg: Config, step: Step) -> Step:
     return 3 * step // cfg.steps
 
 
@@ -172,7 +174,7 @@ class Sampler:
     def __init__(self, cfg: Config, frames: Frames) -> None:
         self.cfg = cfg
         self.settings, self.setting_of = schedule(cfg)
-        fold = (cfg.seed + cfg.stage_fold * (3 * np.arange(cfg.steps) // cfg.steps)) % cfg.folds
+        fold = (cfg.seed + cfg.stage_fold * third(cfg, np.arange(cfg.steps))) % cfg.folds
         pairs, pair_of = np.unique(self.setting_of * cfg.folds + fold, return_inverse=True)
         keys = [
             (self.settings[i].speed, self.settings[i].subset, f) for i, f in zip(*divmod(pairs, cfg.folds), strict=True)

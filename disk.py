@@ -57,7 +57,7 @@ def locked(path: Path, refuse: str | None = None) -> Iterator[None]:
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
-        # A POSIX lock, because forked loader workers do not inherit it and network file systems honour it.
+        # A POSIX lock, because child processes do not inherit it and network file systems honour it.
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):

@@ -132,8 +132,7 @@ def offered(cfg: Config, origin: Origin) -> Config:
 
 
 def load(cfg: Config, origin: Origin, dry_run: bool = False) -> tuple[Config, Frames]:
-    """The frames that the run needs, and its settings with all that the data decides filled in."""
-    cfg = offered(cfg, origin)
+    """The frames that the run needs, and its `offered` settings with all else that the data decides filled in."""
     needs = needs_of(cfg)
     listing = scan(origin.folder, origin.pattern) if origin.folder else _house(cfg, needs, dry_run)
     if cfg.rotate is None:

@@ -186,7 +186,6 @@ def main(argv: list[str]) -> None:
         if args.fps and data.rate != cfg.fps and cfg.sample != "clip":
             raise UserError("--fps samples videos and clips, but every frame of a folder is used: try --speed")
         if started:
-            cfg = as_started(cfg, runs.settings_of(run), args)
             runs.require_same_data(run, data.fingerprint)
             runs.require_same_settings(run, cfg)
 

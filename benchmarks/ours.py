@@ -39,7 +39,8 @@ def views(work: Work) -> dict[str, float]:
     torch.set_num_threads(1)
     hardware.tune(torch.device("cpu"))
     cfg = replace(work.cfg, curriculum="blur" if work.blur else "none", mode="early" if work.blur else "dev")
-    cfg, data = frames.load(cfg, frames.Origin(work.folder()))
+    origin = frames.Origin(work.folder())
+    cfg, data = frames.load(frames.offered(cfg, origin), origin)
     return {"rate": work.rate(Loader(Sampler(cfg, data), data, torch.device("cpu")).batches(count()))}
 
 

@@ -1,9 +1,11 @@
 """Render the built-in house into a folder. The same command resumes, and other --parts can be added later."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import flags
 from disk import locked, read_json, replacing, write_json
 from house import LIGHTINGS, LIMITS, VERSION, check_limits
 from house.labelled import check_clip_size, write_clips, write_cues, write_objects
@@ -31,8 +33,8 @@ def flag(setting: str) -> str:
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m house", description=__doc__)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="new, empty, or begun by this command")
+    parser = flags.parser(__doc__)
+    parser.add_argument("--out", type=flags.path, required=True, metavar="DIR", help="new, empty, or begun by this command")
     parser.add_argument(
         "--parts",
         nargs="+",
@@ -100,4 +102,5 @@ def main(argv: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    sys.argv[0] = "python -m house"  # the name that --help shows
     exit_with(main)

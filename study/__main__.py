@@ -36,7 +36,6 @@ REPORT_SECONDS = 300  # between rebuilds of the report while the study runs
 # fmt: off
 def parse(argv: list[str]) -> argparse.Namespace:
     parser = flags.parser(__doc__)
-    parser.prog = "run_all.sh"
     add = parser.add_argument_group("the study").add_argument
     add("--preset", choices=presets.PRESETS, default="demo", help="as in pretrain.py; default: demo")
     add("--out", type=flags.path, help="the study's folder; default: results/PRESET")
@@ -219,4 +218,5 @@ def main(argv: list[str]) -> int:
 
 
 if __name__ == "__main__":
+    sys.argv[0] = "run_all.sh"  # the name that --help shows
     exit_with(main)

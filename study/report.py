@@ -111,9 +111,8 @@ def introduction(results: Results, margin: float) -> str:
     if study.preset == "smoke":
         lines.append('<p class="warning">The smoke preset only checks the code. Its scores mean nothing.</p>')
     if faults := sum(bool(run.fault or run.reason or run.collapsed) for run in results.runs.values()):
-        lines.append(
-            f'<p class="warning"><a href="#faults">{faults} runs</a> are missing, unfinished, failed or collapsed.</p>'
-        )
+        link = f'<a href="#faults">{faults} of the runs</a>'
+        lines.append(f'<p class="warning">Missing, unfinished, failed or collapsed: {link}.</p>')
     lines.append(
         "<p><b>dev</b> is the developmental order and <b>anti</b> its reverse; <b>early</b> and <b>late</b> hold its "
         "first and last setting; <b>shuffled</b> has dev's steps in random order. All get the same budget. "

@@ -38,7 +38,7 @@ def load(study: Study, data: str, curriculum: str, sample: int = 0, **changes: A
     cfg = pretrain.configure(args)
     cfg = replace(cfg, frame_size=sample or cfg.frame_size, **changes)
     origin = Origin(args.data, args.pattern, args.poses, args.pose_offset, args.pose_tolerance)
-    return frames.load(cfg, origin, dry_run=bool(sample))
+    return frames.load(frames.offered(cfg, origin), origin, dry_run=bool(sample))
 
 
 def sampled(data: Frames) -> list[np.ndarray]:

@@ -7,7 +7,7 @@ from PIL import Image
 
 import cache
 import presets
-from frames import SAMPLE, Origin, load
+from frames import SAMPLE, Origin, load, offered
 from messages import UserError
 
 COUNT = 12
@@ -45,7 +45,7 @@ def data(tmp_path):
 
 def opened(origin, learner="moco", dry_run=False, **flags):
     origin = origin if isinstance(origin, Origin) else Origin(origin)
-    return load(presets.resolve(learner, "smoke", **flags), origin, dry_run)
+    return load(offered(presets.resolve(learner, "smoke", **flags), origin), origin, dry_run)
 
 
 def greys(frames, ticks, lighting="default"):

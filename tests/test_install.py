@@ -68,7 +68,7 @@ def test_every_module_is_installed_inside_one_private_folder(installed):
 def test_each_subcommand_shows_its_scripts_flags(command, name):
     done = command(name, "--help")
     assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith("usage:") and "--out" in done.stdout
+    assert done.stdout.startswith(f"usage: visual-curricula {name} ") and "--out" in done.stdout
 
 
 def test_bad_input_exits_with_status_2_and_no_traceback(command):

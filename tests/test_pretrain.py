@@ -328,7 +328,7 @@ def test_training_and_scoring_on_one_process_open_no_socket(film, tmp_path, monk
 
 
 def test_other_processes_are_sent_arrays_and_no_file_names_and_opencv_keeps_to_one_thread(film):
-    sent = pickle.dumps(frames.load(settings("ess", lighting="dim"), frames.Origin(film))[1])
+    sent = pickle.dumps(frames.load(settings("ess", lightings=["dim"], lighting="dim"), frames.Origin(film))[1])
     assert b".png" not in sent and pickle.loads(sent).read(2, "dim").shape == (32, 32, 3)
     assert cv2.getNumThreads() == 1
 
