@@ -4,6 +4,7 @@ To add one, write a function like `complexity` and name it in CURRICULA. Write t
 only: the other modes follow from it.
 """
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import floor, log
@@ -142,6 +143,13 @@ def schedule(cfg: Config) -> tuple[list[Setting], np.ndarray]:
     if cfg.mode == "shuffled":
         by_step = np.random.default_rng([cfg.seed, *b"order"]).permutation(by_step)
     return list(index), by_step
+
+
+def schedule_digest(cfg: Config) -> str:
+    """Of what the curriculum's code gives. Defaults are left out, so that a new factor changes no old digest."""
+    usual = vars(Setting())
+    changes = [{key: value for key, value in vars(each).items() if value != usual[key]} for each in epoch_settings(cfg)]
+    return hashlib.sha256(repr(changes).encode()).hexdigest()[:16]
 
 
 def kept_epochs(cfg: Config) -> set[int]:

@@ -177,6 +177,7 @@ def main(argv: list[str]) -> None:
         if started := runs.is_started(run):
             cfg = as_started(cfg, runs.settings_of(run), args)
             runs.require_same_settings(run, cfg, undecided=("steps_per_epoch", "rotate"))
+            runs.require_same_schedule(run, cfg)
             if args.dry_run:
                 raise UserError(f"{run} holds a trained run, which a dry run would overwrite: give another --out")
         if not runs.is_finished(run):

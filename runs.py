@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from curricula import schedule_digest
 from disk import read_json, write_json, write_text
 from messages import UserError
 from presets import Config, from_plain
@@ -38,10 +39,8 @@ def plain(cfg: Config) -> dict[str, Any]:
 
 
 def write_config(run: Path, cfg: Config, data: dict[str, Any], machine: dict[str, Any], dry_run: bool) -> None:
-    write_json(
-        run / "config.json",
-        {"format": FORMAT, **plain(cfg), "data": data, "machine": machine, "dry_run": dry_run},
-    )
+    about = {"schedule": schedule_digest(cfg), "data": data, "machine": machine, "dry_run": dry_run}
+    write_json(run / "config.json", {"format": FORMAT, **plain(cfg), **about})
 
 
 def is_finished(run: Path) -> bool:
@@ -72,6 +71,14 @@ def require_same_settings(run: Path, cfg: Config, undecided: tuple[str, ...] = (
     ]
     if changes:
         raise UserError(f"{run} holds a run with other settings ({'; '.join(changes)}): give another --out")
+
+
+def require_same_schedule(run: Path, cfg: Config) -> None:
+    """An edit to a curriculum's code changes no setting. The digest is optional in format 1."""
+    if read_config(run).get("schedule") not in (None, schedule_digest(cfg)):
+        raise UserError(
+            f"the {cfg.curriculum} curriculum has been edited since {run} was started: undo that, or give another --out"
+        )
 
 
 def require_same_data(run: Path, fingerprint: dict[str, str]) -> None:

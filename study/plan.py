@@ -10,7 +10,7 @@ from typing import Any
 
 import pretrain
 import runs
-from curricula import CURRICULA, Setting, epoch_settings, kept_epochs
+from curricula import CURRICULA, epoch_settings, kept_epochs, schedule_digest
 from disk import read_json, write_json
 from messages import UserError
 from presets import PAPER, Config
@@ -114,13 +114,6 @@ def arm_flags(study: Study, block: Block, arm: str) -> tuple[str, ...]:
         *block.flags,
         *block.arms[arm],
     )
-
-
-def schedule_digest(cfg: Config) -> str:
-    """Of what the curriculum's code gives. Defaults are left out, so that a new factor changes no old digest."""
-    usual = vars(Setting())
-    changes = [{key: value for key, value in vars(each).items() if value != usual[key]} for each in epoch_settings(cfg)]
-    return hashlib.sha256(repr(changes).encode()).hexdigest()[:16]
 
 
 def require_same_schedules(out: Path, before: Plan, now: Plan) -> None:

@@ -28,6 +28,7 @@ import linear_eval
 import pretrain
 import runs
 import training
+from curricula import CURRICULA, Setting
 from messages import Stopped, UserError
 from presets import PAPER
 
@@ -216,6 +217,27 @@ def test_parts_added_to_the_data_later_stop_only_the_runs_whose_schedule_they_ch
     assert len(train(tmp_path / "blur", own, "--curriculum blur")) == 12
     with pytest.raises(UserError, match="speeds is"):
         train(tmp_path / "movement", own, "--curriculum movement")
+
+
+@pytest.mark.parametrize("stop_at", [2, None])
+def test_an_edited_curriculum_neither_resumes_nor_passes_for_a_finished_run(
+    stop_at, film, tmp_path, given, monkeypatch
+):
+    given.stop_at = stop_at
+    monkeypatch.setitem(CURRICULA, "mine", lambda epoch, cfg: Setting(speed=2))
+    with pytest.raises(Stopped) if stop_at else nullcontext():
+        train(tmp_path, film, "--curriculum mine")
+    monkeypatch.setitem(CURRICULA, "mine", lambda epoch, cfg: Setting(speed=4 if epoch == 11 else 2))
+    with pytest.raises(UserError, match="mine curriculum has been edited"):
+        train(tmp_path, film, "--curriculum mine")
+    monkeypatch.setitem(CURRICULA, "mine", lambda epoch, cfg: Setting(speed=1 + 1))
+    assert {line["spacing"] for line in train(tmp_path, film, "--curriculum mine")} == {2} and len(given) == 12
+
+
+def test_the_default_speeds_spelled_out_are_no_edit(film, tmp_path, given):
+    train(tmp_path, film, "--curriculum movement")
+    train(tmp_path, film, "--curriculum movement --speeds 0.5 1 2 4")
+    assert len(given) == 12
 
 
 def test_a_folder_with_other_settings_other_data_or_other_files_is_refused(film, tmp_path, given):
