@@ -55,11 +55,10 @@ def choose_protocol(args: argparse.Namespace, cfg: Config, clips: bool) -> tuple
         raise UserError(f"--{flag} means nothing to the {protocol.name} probe: add --protocol sgd or adam")
     if clips and protocol.epochs:
         raise UserError(f"clips are not augmented, so the {protocol.name} probe is not for them: use hinge or quick")
-    endings = [protocol.name] if protocol.name != usual or (args.preset and args.runs) else []
-    endings += [f"{name.replace('_', '')}{value:g}" for name, value in changes.items()]
-    endings += [f"{args.image_size}px"] if args.image_size and args.runs else []
-    endings += [f"blur{args.test_blur}"] if args.test_blur else []
-    return replace(protocol, test_blur=args.test_blur, **changes), "".join(f"-{ending}" for ending in endings)
+    departures = [f"{name.replace('_', '')}{value:g}" for name, value in changes.items()]
+    ending = subjects.name_ending(args, protocol.name, protocol.name == usual, departures)
+    ending += f"-blur{args.test_blur}" if args.test_blur else ""
+    return replace(protocol, test_blur=args.test_blur, **changes), ending
 
 
 def main(argv: list[str]) -> None:

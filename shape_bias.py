@@ -25,7 +25,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     subjects.add_flags(parser)
     parser.add_argument("--stimuli", type=flags.path, help="images named <shape><i>-<texture><j>.png")
     parser.add_argument("--probe", type=flags.file_name, help="the name of the ImageNet result, if there are several")
-    parser.add_argument("--name", type=flags.file_name, default="shape-bias", help="of the result")
+    parser.add_argument("--name", type=flags.file_name, help="of the result; default: shape-bias")
     flags.add_machine_flags(parser)
     return parser.parse_intermixed_args(argv)
 
@@ -94,6 +94,7 @@ def score(group: list[Subject], args: argparse.Namespace) -> None:
     import tasks
 
     cfg, single = group[0].cfg, {}
+    ending = subjects.name_ending(args, cfg.probe)
     if args.stimuli:
         root, name, categories = args.stimuli, args.stimuli.resolve().name, list(cue_conflict.IMAGENET_CATEGORIES)
         conflicts = cue_conflict.stimuli(root, categories)
@@ -101,9 +102,9 @@ def score(group: list[Subject], args: argparse.Namespace) -> None:
     else:
         task = tasks.house_task("cues", cfg.preset, cfg.image_size)
         root, name, categories = task.root, "cues", task.classes
-        evaluation.score(group, task, PROTOCOLS[cfg.probe], name, args)
-        probes = (name,) * len(group)
-        heads = tuple(checkpoints.load(each.result(name).with_suffix(".pt")) for each in group)
+        evaluation.score(group, task, PROTOCOLS[cfg.probe], name + ending, args)
+        probes = (name + ending,) * len(group)
+        heads = tuple(checkpoints.load(each.result(name + ending).with_suffix(".pt")) for each in group)
         conflicts = {f"conflict/{k}": v for k, v in cue_conflict.stimuli(root / "conflict", categories).items()}
         single = {cue: dict(tasks.by_class(root, root / cue)) for cue in ("shape-only", "texture-only")}
     files = [*conflicts, *(file for examples in single.values() for file in examples)]
@@ -121,7 +122,7 @@ def score(group: list[Subject], args: argparse.Namespace) -> None:
             result = cue_conflict.with_single_cues(result, correct, chance=100 / len(categories))
         protocol = read_json(subject.result(probe))["protocol"] if subject.result(probe).exists() else {"name": probe}
         stamp = {"encoder": subject.identity, "task": described, "protocol": protocol}
-        path = subject.result(args.name)
+        path = subject.result(args.name or "shape-bias" + ending)
         evaluation.is_stored(path, stamp)  # which refuses to replace a result of another kind
         write_json(path, result := result | {"epoch": subject.epoch, "probe": probe, **stamp})
         if result["shape_bias"] is None:

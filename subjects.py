@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -68,6 +69,13 @@ def from_flags(args: argparse.Namespace, own_data: bool, with_kept: bool) -> lis
         if runs.kept_encoder(final.folder, epoch).exists()  # they may have been deleted to save space
     ]
     return kept + finals
+
+
+def name_ending(args: argparse.Namespace, probe: str, usual: bool = True, departures: Sequence[str] = ()) -> str:
+    """What tells a result's name from that of the run's own probe and image size."""
+    words = [probe] if not usual or (args.preset and args.runs) else []
+    words += [*departures, f"{args.image_size}px"] if args.image_size and args.runs else departures
+    return "".join(f"-{word}" for word in words)
 
 
 def alike(subjects: list[Subject]) -> list[list[Subject]]:

@@ -34,7 +34,9 @@ def flag(setting: str) -> str:
 
 def parse(argv: list[str]) -> argparse.Namespace:
     parser = flags.parser(__doc__)
-    parser.add_argument("--out", type=flags.path, required=True, metavar="DIR", help="new, empty, or begun by this command")
+    parser.add_argument(
+        "--out", type=flags.path, required=True, metavar="DIR", help="new, empty, or begun by this command"
+    )
     parser.add_argument(
         "--parts",
         nargs="+",

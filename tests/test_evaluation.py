@@ -283,6 +283,13 @@ def test_shape_bias_on_the_house_needs_no_other_flag(call, tmp_path):
     assert json.loads((tmp_path / "b/eval/shape-bias.json").read_text())["shape"] == result["shape"]
 
 
+def test_shape_bias_at_another_size_stands_beside_the_runs_own_and_shares_linear_evals_probe(call, tmp_path):
+    (own,), (larger,) = call(shape_bias, "b"), call(shape_bias, "b --image-size 48")
+    assert (own["name"], larger["name"]) == ("shape-bias", "shape-bias-48px")
+    assert [result["protocol"]["image_size"] for result in (own, larger)] == [32, 48]
+    assert call(linear_eval, "b --house cues --image-size 48")[-1]["name"] == larger["probe"] == "cues-48px"
+
+
 def test_real_stimuli_need_an_imagenet_head_and_reach_it_uncropped(call, tmp_path, monkeypatch):
     picture = scene(np.random.default_rng(0), 224, 7)
     for name in ("knife/knife1-oven2", "cat/cat1-knife1", "cat/cat2-knife1", "knife/knife2-knife3"):
