@@ -21,7 +21,7 @@ import parallel
 import probes
 from disk import cache_root, locked, read_json, require_space, write_json
 from encoders import fold_batch_norms, initial_encoder
-from features import Encoders, Split, encode, open_split
+from features import Encoders, Split, encode, open_split, refit_norms
 from messages import UserError, say
 from presets import Protocol
 from subjects import Subject
@@ -29,24 +29,32 @@ from tasks import Task
 from workers import default_workers
 
 
-def frozen(subjects: list[Subject], device: torch.device, args: argparse.Namespace) -> Encoders:
+def frozen(
+    subjects: list[Subject], device: torch.device, args: argparse.Namespace, refit_on: Split | None = None
+) -> Encoders:
     """In evaluation mode, without gradients, and with no batch norm left whose statistics could move."""
     modules, widths = [], []
     for subject in subjects:
         encoder, width = initial_encoder(subject.cfg)
         if subject.weights:
             checkpoints.load_encoder(encoder, subject.weights)
-        encoder = fold_batch_norms(encoder).requires_grad_(False)
-        modules.append(encoder.to(device, memory_format=torch.channels_last))  # type: ignore[call-overload]
+        modules.append(encoder.to(device))
         widths.append(width)
     workers = default_workers(device.type, parallel.world()) if args.workers is None else args.workers
     precision = args.precision or hardware.pick_precision(device)
-    return Encoders(modules, widths, [subject.cfg.augment for subject in subjects], device, precision, workers)
+    encoders = Encoders(modules, widths, [subject.cfg.augment for subject in subjects], device, precision, workers)
+    if refit_on:
+        refit_norms(encoders, refit_on)
+    for module in modules:
+        fold_batch_norms(module).requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return encoders
 
 
 def stamp(subject: Subject, task: dict[str, Any], protocol: Protocol) -> dict[str, Any]:
     """All that decides a result."""
     settings = json.loads(json.dumps(asdict(protocol))) | {"image_size": subject.cfg.image_size}
+    if not protocol.refit_norms:  # the key is optional in format 1
+        del settings["refit_norms"]
     return {"encoder": subject.identity, "task": task, "protocol": settings}
 
 
@@ -92,8 +100,8 @@ def _score(
     work: Path,
     args: argparse.Namespace,
 ) -> None:
-    encoders, classes = frozen(subjects, device, args), task.classes
     train, test = (open_split(task, examples, subjects[0].cfg) for examples in (task.train, task.test))
+    encoders, classes = frozen(subjects, device, args, train if protocol.refit_norms else None), task.classes
     heads, curves = _kept_heads(subjects, description, protocol, name, device), None
     versions = list(range(1 if heads else protocol.cache_views + 1))
     if parallel.rank() == 0:

@@ -134,6 +134,17 @@ class Encoders:
             yield [self(each) for each in views]
 
 
+def refit_norms(encoders: Encoders, split: Split, most: int = 2048, batch: int = 64) -> None:
+    """Give each batch norm the statistics of a fixed sample's plain views. Every process takes the same sample."""
+    for layer in (layer for module in encoders.modules for layer in module.modules()):
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.train().reset_running_stats()
+            layer.momentum = None  # which averages the batches evenly
+    rows = random_stream(0, "refit norms").permutation(len(split))[:most]
+    for _ in encoders.stream(split, ((part, [0]) for part in np.array_split(rows, -(-len(rows) // batch)))):
+        pass
+
+
 def chunk_size(split: Split, encoders: Encoders) -> int:
     frames = max(getattr(module, "frames", 1) for module in encoders.modules)
     pixels = 256 * 224**2 if encoders.device.type == "cuda" else 16 * 224**2

@@ -36,6 +36,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--protocol", choices=PROTOCOLS, help="default: the run's preset picks one for images; hinge for clips")
     add("--cache-views", type=ranged(int, 1, 1000), metavar="N",
         help="encode N augmented views of each image once, in place of a fresh one every epoch")
+    add("--refit-norms", action="store_true",
+        help="measure batch norm's statistics on the probe's training set, in place of pretraining's last steps")
     add("--epochs", type=ranged(int, 1, 10**4))
     add("-b", "--batch-size", type=ranged(int, 1, 65_536))
     add("--lr", type=ranged(float, 0, 1e38))
@@ -55,10 +57,12 @@ def choose_protocol(args: argparse.Namespace, cfg: Config, clips: bool) -> tuple
         raise UserError(f"--{flag} means nothing to the {protocol.name} probe: add --protocol sgd or adam")
     if clips and protocol.epochs:
         raise UserError(f"clips are not augmented, so the {protocol.name} probe is not for them: use hinge or quick")
-    departures = [f"{name.replace('_', '')}{value:g}" for name, value in changes.items()]
+    if args.refit_norms and cfg.bn_groups is None:
+        raise UserError(f"--refit-norms is for batch norm, and {cfg.learner}'s transformer has none")
+    departures = [f"{name.replace('_', '')}{value:g}" for name, value in changes.items()] + ["refit"] * args.refit_norms
     ending = subjects.name_ending(args, protocol.name, protocol.name == usual, departures)
     ending += f"-blur{args.test_blur}" if args.test_blur else ""
-    return replace(protocol, test_blur=args.test_blur, **changes), ending
+    return replace(protocol, test_blur=args.test_blur, refit_norms=args.refit_norms, **changes), ending
 
 
 def main(argv: list[str]) -> None:

@@ -107,6 +107,7 @@ class Protocol:
     l2: float = 0.0  # l2 / 2 x the squared weights is added to the hinge loss's mean, or the logistic loss's sum
     cache_views: int = 0
     test_blur: int = 0
+    refit_norms: bool = False
 
 
 PROTOCOLS = {

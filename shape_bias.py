@@ -45,7 +45,8 @@ def imagenet_head(subject: Subject, probe: str | None, outside: bool) -> tuple[s
     heads, others = {}, []
     for path in [subject.result(probe)] if probe else sorted(subject.folder.glob("eval/*.json")):
         result = read_json(path)
-        if "top1" in result and result["encoder"] == subject.identity and not result["protocol"]["test_blur"]:
+        plain = "top1" in result and not any(map(result["protocol"].get, ("test_blur", "refit_norms")))
+        if plain and result["encoder"] == subject.identity:
             head = checkpoints.load(path.with_suffix(".pt"))
             if is_imagenet(head["classes"]):
                 heads[path.stem.removesuffix(subject.suffix)] = head

@@ -21,8 +21,9 @@ import pretrain
 import probes
 import shape_bias
 import tasks
+from media import Framing
 from messages import UserError
-from presets import PROTOCOLS
+from presets import PROTOCOLS, Augment
 
 CPU = torch.device("cpu")
 
@@ -246,6 +247,32 @@ def test_every_learner_is_scored_on_clips_and_on_images(call):
     clips = call(linear_eval, "mae b --house clips --labels transformation")
     assert [(each["name"], each["protocol"]["name"]) for each in clips] == [("clips-transformation", "hinge")] * 2
     assert call(linear_eval, "mae --data photos")[0]["top1"] > 50
+
+
+def test_refitted_norms_forget_the_statistics_that_training_left_and_change_no_file(call, tmp_path):
+    shutil.copytree(tmp_path / "b", tmp_path / "shifted")
+    state = torch.load(tmp_path / "b/backbone.pt")
+    state |= {key: value + 0.3 for key, value in state.items() if key.endswith(("running_mean", "running_var"))}
+    torch.save(state, tmp_path / "shifted/backbone.pt")
+    before = (tmp_path / "shifted/backbone.pt").read_bytes()
+
+    def same_heads(name):
+        return torch.equal(*(torch.load(tmp_path / f"{run}/eval/{name}.pt")["weight"] for run in ("b", "shifted")))
+
+    call(linear_eval, "b shifted --data photos")
+    results = call(linear_eval, "b shifted --data photos --refit-norms")
+    assert not same_heads("photos") and same_heads("photos-refit")
+    assert all(result["protocol"]["refit_norms"] for result in results)
+    assert (tmp_path / "shifted/backbone.pt").read_bytes() == before
+
+
+def test_refitted_statistics_are_those_of_the_plain_views():
+    pictures = np.random.default_rng(0).integers(0, 100, (128, 16, 16, 3), dtype=np.uint8)
+    split = features.Split(np.zeros(128), lambda i: [pictures[i]], Framing(16, 16))
+    norm, recipe = torch.nn.BatchNorm2d(3).eval(), Augment(mean=(0, 0, 0), std=(1, 1, 1))
+    features.refit_norms(features.Encoders([norm], [3], [recipe], torch.device("cpu"), "float32", 0), split)
+    assert norm.running_mean.numpy() == pytest.approx((pictures / 255).mean((0, 1, 2)), rel=1e-4)
+    assert norm.running_var.numpy() == pytest.approx((pictures / 255).var((0, 1, 2)), rel=1e-3)
 
 
 def test_shape_bias_counts_only_stimuli_in_conflict():
