@@ -76,7 +76,7 @@ def _rows(finding: Finding, comparisons: Sequence[Comparison], margin: float) ->
             groups.setdefault((wording.block_title(one.block), one.metric), []).append(one)
     for labels, group in groups.items():
         judgements = [one.judgement for one in group if one.judgement]
-        note = "; ".join(dict.fromkeys(one.note for one in group if one.note))
+        note = "; ".join(dict.fromkeys(part for one in group for part in one.note.split("; ") if part))
         ours: list[Cell] = [None, UNDECIDED, None, None, None, None]
         if len(judgements) == len(group):
             shown = strongest(judgements)
