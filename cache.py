@@ -31,7 +31,7 @@ import numpy as np
 
 from disk import cache_root, locked, replacing, require_space, write_json
 from edges import edge_ratio
-from media import Framing, Video, read_image
+from media import Framing, Video, encoded, read_image
 from messages import Progress, UserError, say, size_text
 from sources import MAX_FRAMES, Listing
 from workers import cores, in_order
@@ -62,7 +62,7 @@ class Decoding:
         if self.encoding == "edges":
             return np.float64(edge_ratio(frame)).tobytes(), 0
         if self.encoding == "jpeg":
-            return cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), JPEG)[1].tobytes(), len(frame)
+            return encoded(frame, ".jpg", JPEG), len(frame)
         return frame.tobytes(), len(frame)
 
 

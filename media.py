@@ -3,7 +3,7 @@
 import io
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -75,6 +75,11 @@ def resize(picture: np.ndarray, height: int, width: int) -> np.ndarray:
     batch = torch.from_numpy(np.require(picture, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
     batch = torch.nn.functional.interpolate(batch, (height, width), mode="bilinear", antialias=True)
     return batch[0].permute(1, 2, 0).numpy()
+
+
+def encoded(picture: np.ndarray, suffix: str = ".png", options: Sequence[int] = ()) -> bytes:
+    """The content of a .png or .jpg file. OpenCV's JPEG has quality 95 unless `options` say otherwise."""
+    return cv2.imencode(suffix, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR), options)[1].tobytes()
 
 
 def read_image(path: Path | str, short_side: int | None = None) -> np.ndarray:

@@ -10,7 +10,6 @@ picture of each group's first bases, where a dynamic basis is its two frames sid
 import argparse
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -130,7 +129,7 @@ def main(argv: list[str]) -> None:
                 "components_95": needed(cumulative),
                 "people": {name: needed(each) for name, (_, each) in results.items()},
             }
-            with replacing(Path(args.out) / f"{group}-{kind}.png") as file:  # of the group's first person
+            with replacing(args.out / f"{group}-{kind}.png") as file:  # of the group's first person
                 picture(next(iter(results.values()))[0], side).save(file, "PNG")
             report({"group": group, "kind": kind, "components_95": needed(cumulative), "of": len(cumulative)})
     write_json(

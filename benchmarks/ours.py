@@ -22,8 +22,9 @@ import linear_eval
 import pretrain
 import runs
 from benchmarks.work import Work
-from data import Batch, Loader, Sampler
+from data import Loader, Sampler
 from disk import cache_root
+from study.estimate import random_batch
 from training import Trainer
 
 PROBED = 4  # encoders in the probe row
@@ -59,32 +60,24 @@ def train(work: Work, learner: str = "moco") -> dict[str, float]:
     return {"rate": rate, "waiting": float(np.mean([line["waiting"] for line in log]))}
 
 
-def random_batch(work: Work, views: int, device: str) -> Batch:
-    size, n = work.cfg.image_size, work.cfg.batch_size
-    images = torch.randn(views, n, size, size, 3, device=device).permute(0, 1, 4, 2, 3)
-    unused: Any = None
-    return Batch(0, images, unused, torch.zeros(n), unused, 0)
-
-
 def limit(work: Work) -> dict[str, float]:
     """The pairs a second if a step's multiplications ran as fast as one large float32 matrix product does."""
+    cfg = replace(work.cfg, bn_groups=1, batch_size=2)
     with FlopCounterMode(display=False) as counter:
-        learners.build(replace(work.cfg, bn_groups=1))(
-            random_batch(replace(work, cfg=replace(work.cfg, batch_size=2)), 2, "cpu")
-        )[0].backward()
+        learners.build(cfg)(random_batch(cfg, torch.device("cpu")))[0].backward()
     matrix, times = torch.randn(3072, 3072), []
     for _ in range(6):
         started = time.perf_counter()
         torch.mm(matrix, matrix)
         times.append(time.perf_counter() - started)
     flops = 2 * len(matrix) ** 3 / min(times)
-    return {"rate": flops / (counter.get_total_flops() / 2), "gflops": flops / 1e9}
+    return {"rate": flops / (counter.get_total_flops() / cfg.batch_size), "gflops": flops / 1e9}
 
 
 def videomae(work: Work) -> dict[str, float]:
     device = torch.device(work.device, 0) if work.device == "cuda" else torch.device("cpu")
     hardware.tune(device)
-    trainer, batch = Trainer(work.cfg, device, None, None), random_batch(work, 16, work.device)
+    trainer, batch = Trainer(work.cfg, device, None, None), random_batch(work.cfg, device)
     return {"rate": work.rate(trainer.step(replace(batch, step=step)) for step in count())}
 
 

@@ -11,7 +11,8 @@ from house import LIGHTINGS, LIMITS, VERSION, check_limits
 from house.labelled import check_clip_size, write_clips, write_cues, write_objects
 from house.recordings import poses, write_people, write_walk
 from house.sheets import contact_sheet, floor_plan
-from house.store import encoded, one_thread_each
+from house.store import one_thread_each
+from media import encoded
 from messages import UserError, exit_with, report
 
 WALK_PARTS = ("walk", "lightings", "between", "edges")

@@ -12,7 +12,8 @@ from numpy.random import Generator
 from house.categories import CATEGORIES, instance
 from house.patterns import MOTIFS, TEXELS, patterns
 from house.solids import Material, Solid, box, hsv, reach, turn
-from house.store import WHOLE, Files, encoded, fill, image_bytes
+from house.store import WHOLE, Files, fill, image_bytes
+from media import encoded
 from messages import UserError
 
 SPREAD = 0.28  # a field of view of 31 degrees

@@ -8,10 +8,12 @@ from string import ascii_uppercase
 import numpy as np
 
 from edges import EDGE_SIZE, edge_ratio
-from house.route import AVATAR, Gait, halfway, wander
+from house.route import AVATAR, Gait, wander
 from house.skies import DEFAULT, LIGHTINGS
-from house.store import WHOLE, Files, Job, encoded, fill, image_bytes
+from house.store import WHOLE, Files, Job, fill, image_bytes
+from media import encoded
 from messages import UserError
+from poses import halfway
 
 FRAMES_A_JOB = 16
 BETWEEN, POSES, EDGES = "between", "poses.csv", "edges.csv"

@@ -151,13 +151,6 @@ def wander(steps: int, seed: int, gait: Gait, walker: int = 0) -> np.ndarray:
     return np.stack([x, y, gait.height + lift, -sy * sp, cy * sp, sy * cp, cy * cp], axis=1)
 
 
-def halfway(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The (N, 7) poses midway: positions averaged, rotations by Slerp, which at 1/2 is the normalised sum."""
-    a, b = first[:, 3:], second[:, 3:]
-    total = a + np.where((a * b).sum(1, keepdims=True) < 0, -b, b)
-    return np.hstack([(first + second)[:, :3] / 2, total / np.linalg.norm(total, axis=1, keepdims=True)])
-
-
 def rotations(poses: np.ndarray) -> np.ndarray:
     """(N, 7) poses -> (N, 3, 3), whose columns are the directions forward, left and up."""
     vector, w = poses[:, None, 3:6], poses[:, None, 6:]

@@ -2,27 +2,18 @@
 
 import shutil
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-import cv2
-import numpy as np
-
 from disk import locked, replacing, require_space, write_text
 from messages import Progress, say
+from workers import in_order
 
 WHOLE = ""  # the part that is the folder itself
 SAVE_SECONDS = 2.0
 Files = dict[tuple[str, str], bytes]  # (part, path within the part) -> content
 Job = Callable[[int], Files]
-
-
-def encoded(image: np.ndarray, suffix: str = ".png") -> bytes:
-    options = [cv2.IMWRITE_JPEG_QUALITY, 95] if suffix == ".jpg" else []
-    return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes()
 
 
 def image_bytes(size: int) -> int:
@@ -45,18 +36,6 @@ def one_thread_each() -> Iterator[int]:
         yield min(threads, 8)  # more would only queue for the interpreter
     finally:
         torch.set_num_threads(threads)
-
-
-def in_order(work: Callable[[int], None], jobs: range, workers: int) -> Iterator[int]:
-    """Run the jobs side by side, and yield each once it and all before it are done."""
-    with ThreadPoolExecutor(workers) as pool:
-        running: deque[tuple[int, Future[None]]] = deque()
-        for job in jobs:
-            running.append((job, pool.submit(work, job)))
-            while running and (len(running) > workers or job == jobs[-1]):
-                oldest, future = running.popleft()
-                future.result()
-                yield oldest
 
 
 def jobs_done(draft: Path) -> int:
@@ -98,16 +77,12 @@ def fill(folder: Path, parts: dict[str, int], sizes: Sequence[int], prepare: Cal
         progress, saved = Progress(folder.name, total, sum(sizes[:first])), time.monotonic()
 
         with one_thread_each() as workers:
-            make = prepare(missing)
-
-            def work(job: int) -> None:
-                for (part, name), content in make(job).items():
-                    path = drafts[part] / name
+            for job, files in enumerate(in_order(prepare(missing), range(first, len(sizes)), workers), first):
+                for (part, name), content in files.items():
                     if job >= done[part]:
+                        path = drafts[part] / name
                         path.parent.mkdir(parents=True, exist_ok=True)
                         path.write_bytes(content)
-
-            for job in in_order(work, range(first, len(sizes)), workers):
                 progress.advance(sizes[job])
                 if time.monotonic() - saved >= SAVE_SECONDS or job == len(sizes) - 1:
                     for part, draft in drafts.items():

@@ -32,6 +32,14 @@ def cost_of(cfg: Config) -> tuple:
     return cfg.learner, cfg.arch, cfg.image_size, cfg.batch_size, cfg.clip_frames, cfg.moco_k
 
 
+def random_batch(cfg: Config, device: torch.device) -> Batch:
+    """Noise in the shape and memory layout of the loader's batches."""
+    n, side = cfg.batch_size, cfg.image_size
+    views = torch.randn(cfg.clip_frames or 2, n, side, side, 3, device=device).permute(0, 1, 4, 2, 3)
+    poses = torch.rand(n, 7, dtype=torch.float64, device=device)
+    return Batch(0, views, poses, torch.zeros(n, dtype=torch.int32, device=device), None, 0)  # type: ignore[arg-type]
+
+
 def time_step(cfg: Config, device: torch.device, precision: str | None) -> float:
     """Seconds that the learner takes for a step on random views."""
     cfg = pretrain.fit_groups(cfg, False, 1)
@@ -39,14 +47,12 @@ def time_step(cfg: Config, device: torch.device, precision: str | None) -> float
     size = cfg.batch_size
     if device.type == "cpu":
         size = min(size, max(CPU_PIXELS // (views * cfg.image_size**2 * unit), 1) * unit)
-    trainer = Trainer(replace(cfg, batch_size=size), device, precision, compiled=False)
-    pixels = torch.randn(views, size, cfg.image_size, cfg.image_size, 3, device=device).permute(0, 1, 4, 2, 3)
-    poses = torch.rand(size, 7, dtype=torch.float64, device=device)
-    recordings = torch.zeros(size, dtype=torch.int32, device=device)
+    timed = replace(cfg, batch_size=size)
+    trainer, batch = Trainer(timed, device, precision, compiled=False), random_batch(timed, device)
     times: list[float] = []
     while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < 0.5):  # the first step is a warm-up
         began = time.monotonic()
-        trainer.step(Batch(0, pixels, poses, recordings, None, 0))["loss"].item()  # type: ignore[arg-type]
+        trainer.step(batch)["loss"].item()
         times.append(time.monotonic() - began)
     return median(times[1:]) * cfg.batch_size / size
 

@@ -14,8 +14,7 @@ from curricula import developmental
 from disk import locked, replacing, write_json
 from edges import EDGE_SIZE, edge_map, edge_ratio
 from frames import Frames, Origin, Sample
-from house.store import encoded
-from media import resize
+from media import encoded, resize
 from poses import step_lengths, teleports
 from presets import Config
 from sources import HOMEVIEW, age_group, find

@@ -16,10 +16,11 @@ import torch
 
 import house
 from edges import edge_ratio
-from house import categories, indoors, labelled, plan, route, store
+from house import categories, indoors, labelled, plan, store
 from house.__main__ import main
 from house.skies import DEFAULT
 from messages import UserError
+from poses import halfway
 
 ROOT = Path(__file__).parent.parent
 
@@ -54,7 +55,7 @@ def test_a_walk_holds_the_views_from_its_poses_and_from_halfway_between_them():
     for name, pose, lighting in (
         ("000016.png", poses[16:17], DEFAULT),
         ("lightings/7-lamplight/000016.png", poses[16:17], "7-lamplight"),
-        ("between/000016.png", route.halfway(poses[16:17], poses[17:]), DEFAULT),
+        ("between/000016.png", halfway(poses[16:17], poses[17:]), DEFAULT),
     ):
         assert np.array_equal(read(folder / name), indoors.render(indoors.stage(0), pose, 24, [lighting])[0, 0])
 
@@ -113,7 +114,7 @@ def test_a_table_made_in_pieces_resumes_and_is_joined_in_order(tmp_path, monkeyp
     made = []
 
     def make(job, broken):
-        made.append(job)
+        made.append((job, broken))
         if job == broken:
             raise KeyboardInterrupt
         return {("t.csv", f"{job:02d}"): b"%d," % job}
@@ -121,9 +122,8 @@ def test_a_table_made_in_pieces_resumes_and_is_joined_in_order(tmp_path, monkeyp
     with pytest.raises(KeyboardInterrupt):
         store.fill(tmp_path / "a", {"t.csv": 1}, [1] * 12, lambda _: lambda job: make(job, 7))
     assert not (tmp_path / "a").exists()
-    made.clear()
     store.fill(tmp_path / "a", {"t.csv": 1}, [1] * 12, lambda _: lambda job: make(job, None))
-    assert sorted(made) == [7, 8, 9, 10, 11]
+    assert sorted(job for job, broken in made if broken is None) == [7, 8, 9, 10, 11]
     assert (tmp_path / "a/t.csv").read_text() == "0,1,2,3,4,5,6,7,8,9,10,11,"
 
 

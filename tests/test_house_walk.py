@@ -44,14 +44,6 @@ def test_nobody_comes_within_ten_centimetres_of_a_wall_or_furniture(seed):
         assert not solids.contains(solid, points[start:end], margin=0.1).any()
 
 
-def test_halfway_is_slerp_by_the_shorter_arc():
-    poses = np.random.default_rng(0).normal(size=(2, 50, 7))
-    poses[..., 3:] /= np.linalg.norm(poses[..., 3:], axis=-1, keepdims=True)
-    middle = route.halfway(*poses)
-    assert np.allclose(middle[:, :3], poses[..., :3].mean(0))
-    assert np.allclose(angles(poses, middle), angles(*poses) / 2)
-
-
 def test_a_quarter_turn_about_z_faces_north_with_west_on_the_left():
     rotation = route.rotations(np.array([[0, 0, 0, 0, 0, 0.5**0.5, 0.5**0.5]]))[0]
     assert np.allclose(rotation.T, [(0, 1, 0), (-1, 0, 0), (0, 0, 1)])
