@@ -219,6 +219,14 @@ class Batch:
         return random_stream(self.seed, purpose, self.step)
 
 
+def random_batch(cfg: Config, device: torch.device) -> Batch:
+    """Noise in the shape and memory layout of the loader's batches."""
+    n, side = cfg.batch_size, cfg.image_size
+    views = torch.randn(cfg.clip_frames or 2, n, side, side, 3, device=device).permute(0, 1, 4, 2, 3)
+    poses = torch.rand(n, 7, dtype=torch.float64, device=device)
+    return Batch(0, views, poses, torch.zeros(n, dtype=torch.int32, device=device), None, 0)  # type: ignore[arg-type]
+
+
 class Loader:
     """Workers read frames and draw parameters ahead of time; the views are finished on the device."""
 

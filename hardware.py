@@ -1,6 +1,7 @@
 """What the machine offers: the device, the precision, and the settings that make torch fast on it."""
 
 import ctypes
+import os
 import platform
 
 import numpy as np
@@ -36,6 +37,11 @@ def pick_precision(device: torch.device) -> str:
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
+
+
+def memory() -> int:
+    """The machine's, in bytes."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def describe(device: torch.device) -> str:

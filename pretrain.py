@@ -183,6 +183,8 @@ def main(argv: list[str]) -> None:
         if not runs.is_finished(run):
             cfg = fit_groups(cfg, started or args.bn_groups is not None, nproc)
         startup.check_learner(cfg)
+        if not (args.dry_run or runs.is_finished(run)):
+            startup.require_memory(cfg, args)
         cfg, data = frames.load(cfg, origin, args.dry_run)
         if args.fps and data.rate != cfg.fps and cfg.sample != "clip":
             raise UserError("--fps samples videos and clips, but every frame of a folder is used: try --speed")

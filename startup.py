@@ -1,9 +1,11 @@
-"""Before the first step: say what the run is, and write config.json, schedule.csv and preview.png."""
+"""Before the first step: check the learner, say what the run is, and write its config, schedule and preview."""
 
 import argparse
 import platform
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
+from weakref import WeakSet
 
 import cv2
 import numpy as np
@@ -12,11 +14,12 @@ from PIL import Image, ImageDraw, ImageFont
 
 import hardware
 import learners
+import parallel
 import runs
-from data import Loader, Sampler
+from data import Loader, Sampler, random_batch
 from disk import replacing, write_text
 from frames import Frames, Origin
-from messages import UserError, say
+from messages import UserError, say, size_text
 from models import nearby
 from presets import Config
 
@@ -27,6 +30,45 @@ def check_learner(cfg: Config) -> None:
     """Build the learner without its weights, so that a wrong --arch is found before the data is decoded."""
     with torch.device("meta"):
         learners.LEARNERS[cfg.learner](cfg)
+
+
+def kept_for_backward(cfg: Config, precision: str) -> int:
+    """The bytes that a step on a CPU holds for its backward pass, from passes of two and of four samples."""
+    cfg = replace(cfg, bn_groups=cfg.bn_groups and 1, steps_per_epoch=1)
+    learner, cpu = learners.build(cfg), torch.device("cpu")
+
+    def kept(samples: int) -> int:
+        sizes: list[int] = []
+        seen: WeakSet[torch.UntypedStorage] = WeakSet()
+
+        def count(tensor: torch.Tensor) -> None:  # and drop it, so that measuring takes little memory
+            if (storage := tensor.untyped_storage()) not in seen:
+                seen.add(storage)
+                sizes.append(storage.nbytes())
+
+        with (
+            torch.autograd.graph.saved_tensors_hooks(count, lambda nothing: nothing),
+            hardware.autocast(cpu, precision),
+        ):
+            learner(random_batch(replace(cfg, batch_size=samples), cpu))
+        return sum(sizes)
+
+    two, four = kept(2), kept(4)
+    return two + (four - two) * (cfg.batch_size - 2) // 2
+
+
+def require_memory(cfg: Config, args: argparse.Namespace) -> None:
+    """A GPU says when it is full. On a CPU the system would kill the run without a word."""
+    device = hardware.pick_device(args.device)
+    if device.type != "cpu" or args.compile or parallel.under_torchrun():  # there, the measurement would not hold
+        return
+    needed = kept_for_backward(cfg, args.precision or hardware.pick_precision(device))
+    if needed > hardware.memory():
+        raise UserError(
+            f"on a CPU, {cfg.arch} at {cfg.image_size} px needs about {size_text(needed)} of memory for a batch of "
+            f"{cfg.batch_size}, and this machine has {size_text(hardware.memory())}. "
+            f"Use a GPU, {'--preset demo, ' * (cfg.preset == 'paper')}or a lower --batch-size"
+        )
 
 
 def prepare(
@@ -43,7 +85,8 @@ def prepare(
     sampler = Sampler(cfg, frames)
     device = hardware.pick_device(args.device)
     precision = args.precision or hardware.pick_precision(device)
-    say(f"data: {origin.folder or 'the built-in house'}, {len(frames):,} frames, {len(frames.recordings):,} recordings")
+    source = origin.folder or "the built-in house"
+    say(f"data: {source}, {len(frames):,} frames, {len(frames.recordings):,} recording(s)")
     say(
         f"preset {cfg.preset}: {cfg.learner} on {cfg.arch} at {cfg.image_size} px, curriculum {cfg.curriculum} "
         f"({cfg.mode}), {cfg.epochs} epochs of {cfg.steps_per_epoch:,} steps, batch {cfg.batch_size}"

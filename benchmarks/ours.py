@@ -22,9 +22,8 @@ import linear_eval
 import pretrain
 import runs
 from benchmarks.work import Work
-from data import Loader, Sampler
+from data import Loader, Sampler, random_batch
 from disk import cache_root
-from study.estimate import random_batch
 from training import Trainer
 
 PROBED = 4  # encoders in the probe row

@@ -15,7 +15,7 @@ import learners
 import pretrain
 import runs
 from cache import choose_encoding, expected_counts
-from data import Batch
+from data import random_batch
 from frames import needs_of
 from messages import UserError
 from presets import Config, from_plain
@@ -30,14 +30,6 @@ CPU_PIXELS = 2_000_000  # of a timed batch; a published one would take minutes a
 def cost_of(cfg: Config) -> tuple:
     """Runs that agree in this take the same time a step."""
     return cfg.learner, cfg.arch, cfg.image_size, cfg.batch_size, cfg.clip_frames, cfg.moco_k
-
-
-def random_batch(cfg: Config, device: torch.device) -> Batch:
-    """Noise in the shape and memory layout of the loader's batches."""
-    n, side = cfg.batch_size, cfg.image_size
-    views = torch.randn(cfg.clip_frames or 2, n, side, side, 3, device=device).permute(0, 1, 4, 2, 3)
-    poses = torch.rand(n, 7, dtype=torch.float64, device=device)
-    return Batch(0, views, poses, torch.zeros(n, dtype=torch.int32, device=device), None, 0)  # type: ignore[arg-type]
 
 
 def time_step(cfg: Config, device: torch.device, precision: str | None) -> float:

@@ -23,10 +23,12 @@ from PIL import Image
 import checkpoints
 import data
 import frames
+import hardware
 import learners
 import linear_eval
 import pretrain
 import runs
+import startup
 import training
 from curricula import CURRICULA, Setting
 from messages import Stopped, UserError
@@ -374,6 +376,31 @@ def test_running_out_of_gpu_memory_says_what_to_lower(film, tmp_path, monkeypatc
     with pytest.raises(SystemExit, match="2"):
         pretrain.exit_with(lambda _: train(tmp_path, film), [])
     assert "Lower --batch-size" in capsys.readouterr().err
+
+
+def test_a_batch_too_large_for_memory_is_refused_before_decoding_and_can_be_previewed(film, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "memory", lambda: 10**8)
+    monkeypatch.setenv("VISUAL_CURRICULA_CACHE", str(tmp_path / "cache"))
+    flags = "--image-size 256 --batch-size 24"
+    with pytest.raises(UserError, match=r"memory for a batch of 24, and this machine has 100 MB.*--batch-size"):
+        train(tmp_path / "run", film, flags)
+    assert not (tmp_path / "cache/frames").exists()
+    train(tmp_path / "run", film, flags + " --dry-run")
+    assert (tmp_path / "run/preview.png").exists()
+
+
+@pytest.mark.parametrize("learner", PAPER)
+def test_the_memory_foreseen_is_what_a_whole_batch_keeps(learner):
+    cfg, held = settings(learner, batch_size=48), {}
+
+    def hold(tensor):
+        held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+    with torch.autograd.graph.saved_tensors_hooks(hold, lambda nothing: nothing):
+        learners.build(cfg)(data.random_batch(cfg, torch.device("cpu")))
+    kept = sum(storage.nbytes() for storage in held.values())
+    tolerance = 0.15 if learner == "jepa-tt" else 0.01  # its context is cut to the shortest in the batch
+    assert startup.kept_for_backward(cfg, "float32") == pytest.approx(kept, rel=tolerance)
 
 
 @pytest.mark.parametrize("learner", PAPER)
