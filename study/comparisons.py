@@ -103,7 +103,8 @@ def overview(results: Results, comparisons: Sequence[Comparison]) -> Table:
     rows: list[list[Cell]] = [[*key, *map(cells.get, pairs)] for key, cells in found.items()]
     notes = [
         "The verdict on the developmental order, with the difference in points. Against anti and shuffled, only "
-        "the order differs. † marks a comparison with missing, collapsed or unlike runs: see its table.",
+        "the order differs. † marks a comparison with runs that are missing, collapsed, unlike or below their "
+        "untrained encoder: see its table.",
         *wording.caveats(results.plan.study, [comparison.block for comparison in comparisons]),
     ]
     return Table("verdicts", "Verdicts", ["Runs", "Metric", *(f"dev against {b}" for _, b in pairs)], rows, notes, 1)

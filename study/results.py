@@ -134,7 +134,19 @@ class Results:
             name = plan.score_name(self.plan.study, task, 0 if arm == UNTRAINED else epoch)
             return lambda run: read_score(run, name, "shape_bias" if task == grid.SHAPE else "top1", k)
 
-        return self.samples(block, measure)
+        found = self.samples(block, measure)
+        if UNTRAINED not in found or task == grid.SHAPE or epoch is not None:
+            return found
+        # A run can fail to learn without collapsing, and then looks like a large effect of its mode.
+        untrained = self.by_seed(found[UNTRAINED])
+        for arm, sample in found.items():
+            if below := sum(value < untrained.get(seed, 0) for seed, value in self.by_seed(sample).items()):
+                found[arm] = replace(sample, note=", ".join(filter(None, [sample.note, f"{below} below untrained"])))
+        return found
+
+    def by_seed(self, sample: Sample) -> dict[int, float]:
+        seeds = [self.plan.runs[name].settings["seed"] for name in sample.names]
+        return dict(zip(seeds, sample.values, strict=True))
 
     def from_logs(self, block: Block, measure: Callable[[list[dict[str, Any]]], float | str]) -> dict[str, Sample]:
         found = self.samples(block, lambda _: lambda run: (measure(run.log), {}))

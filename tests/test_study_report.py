@@ -164,6 +164,19 @@ def test_the_report_says_when_training_did_not_beat_the_untrained_encoder(tmp_pa
     assert "No mode beats the untrained encoder" in report.write(tmp_path).read_text()
 
 
+def test_a_run_below_its_own_untrained_encoder_is_kept_and_marked(out):
+    (start,) = out.glob("runs/*seed1/eval/objects-untrained.json")
+    change(start, top1=45)  # above all of anti's seeds, but it is the start of one alone
+    change(run(out, "anti", 2) / "eval" / "shape-bias.json", shape_bias=0)
+    shutil.rmtree(run(out, "anti", 0))
+    table = {row["Mode"]: row for row in rows(out, "table-3")}
+    assert float(table["anti"]["House objects (%)"]) == pytest.approx(40.05)
+    assert table["anti"]["House objects (%): note"] == "1 missing, 1 below untrained"
+    assert table["dev"]["House objects (%): note"] == table["untrained"]["House objects (%): note"] == ""
+    assert table["anti"]["House cues (%): note"] == rows(out, "table-shape")[0]["anti: note"] == "1 missing"
+    assert "anti: 1 missing, 1 below untrained" in rows(out, "findings", Metric="House objects")[1]["Note"]
+
+
 def test_an_undefined_shape_bias_is_left_out_with_its_reason(out):
     change(run(out, "dev", 2) / "eval" / "shape-bias.json", shape_bias=None, reason="it sees no texture")
     (row,) = rows(out, "table-shape")
