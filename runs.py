@@ -52,6 +52,10 @@ def is_started(run: Path) -> bool:
     return is_finished(run) or (run / "checkpoint.pt").is_file()
 
 
+def is_dry(run: Path) -> bool:
+    return bool(read_config(run).get("dry_run")) and not is_started(run)
+
+
 def require_free_or_run(run: Path) -> None:
     """A run never writes into a folder that holds somebody's other files."""
     if run.exists() and not run.is_dir():

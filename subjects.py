@@ -12,7 +12,7 @@ import flags
 import presets
 import runs
 from curricula import kept_epochs
-from messages import UserError
+from messages import UserError, say
 from presets import Config
 
 MOST_AT_ONCE = 32  # encoders that share a pass over the data
@@ -59,7 +59,13 @@ def from_flags(args: argparse.Namespace, own_data: bool, with_kept: bool) -> lis
         cfg = presets.resolve("moco", preset, arch=args.arch, image_size=args.image_size or 224)
         finals = [Subject(args.out, cfg, args.pretrained, None)]
     else:
-        finals = [_of_run(run, args) for run in {run.resolve(): run for run in args.runs}.values()]
+        given = list({run.resolve(): run for run in args.runs}.values())
+        dry = [] if args.untrained else [run for run in given if runs.is_dry(run)]  # runs/* takes them in
+        if dry == given:
+            raise UserError(f"{dry[0]} is a dry run, which has no encoder: train it without --dry-run")
+        if dry:
+            say(f"note: passing over dry runs: {', '.join(map(str, dry))}")
+        finals = [_of_run(run, args) for run in given if run not in dry]
     if args.untrained:
         return [replace(final, weights=None, epoch=0, suffix="-untrained") for final in finals]
     kept = [

@@ -89,6 +89,19 @@ def test_runs_scored_together_share_each_decoding_and_score_as_they_do_alone(cal
     assert torch.equal(alone["weight"], together["weight"])
 
 
+def test_dry_runs_are_passed_over_but_unfinished_ones_are_not(call, film, tmp_path, capsys):
+    pretrain.main(["--preset", "smoke", "--data", str(film), "--out", str(tmp_path / "dry"), "--dry-run"])
+    capsys.readouterr()
+    assert [result["run"] for result in call(linear_eval, "dry b --data photos")] == ["b"]
+    with pytest.raises(UserError, match="is a dry run"):
+        call(shape_bias, "dry")
+    assert call(linear_eval, "dry --untrained --data photos")[0]["epoch"] == 0
+    (tmp_path / "b/backbone.pt").unlink()
+    (tmp_path / "b/checkpoint.pt").unlink()
+    with pytest.raises(UserError, match="has not finished"):
+        call(linear_eval, "a b --data photos")
+
+
 def test_the_probe_leaves_the_encoder_as_it_was(call, monkeypatch):
     built, fold = [], encoders.fold_batch_norms
 
