@@ -114,6 +114,7 @@ def announce(
     out: Path, todo: list[str], args: argparse.Namespace
 ) -> tuple[pool.Worker, list[dict[str, str]], dict[str, float]]:
     """Say what the jobs will take. Returns the worker that measured it, the lanes, and each run's training time."""
+    say("estimating the time and disk needed")  # for the published models on a CPU, this takes minutes
     scout = pool.Worker(plan_file(out, args), pool.lanes(0, args.jobs, args.preset)[0])
     scout.ask(todo=todo, kind=args.device, precision=args.precision)
     found = scout.answer()
