@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
@@ -37,10 +38,15 @@ def final_loss(log: Log) -> float:
     return log[-1]["loss"]
 
 
-def convergence(log: Log, share: float) -> float | str:
-    """Appendix D: the fall in loss over the last `share` of the epochs, in percent of the whole fall."""
+def convergence(log: Log, share: float, filling: float = 0) -> float | str:
+    """Appendix D: the fall in loss over the last `share` of the epochs, in percent of the whole fall.
+
+    The loss is too low for the `filling` steps in which a queue still holds noise. So the fall starts at the
+    highest epoch up to the first that has none of them.
+    """
+    first = [log[0], *(line for before, line in pairwise(log) if before["step"] - log[0]["step"] < filling)]
     last = min(max(round(share * len(log)), 1), len(log) - 1)
-    whole = log[0]["loss"] - log[-1]["loss"]
+    whole = max(line["loss"] for line in first) - log[-1]["loss"]
     return 100 * (log[-1 - last]["loss"] - log[-1]["loss"]) / whole if whole > 0 else "did not fall"
 
 
@@ -120,7 +126,9 @@ def convergence_table(results: Results) -> Table:
     blocks.sort(key=lambda block: list(wording.ENDS).index(block.curriculum))
     rows: list[list[Cell]] = []
     for block in blocks:
-        samples = results.from_logs(block, partial(convergence, share=2 / 24 if block.data == "saycam" else 10 / 200))
+        settings, share = results.settings(block), 2 / 24 if block.data == "saycam" else 10 / 200
+        filling = (settings["moco_k"] or 0) / settings["batch_size"]
+        samples = results.from_logs(block, partial(convergence, share=share, filling=filling))
         ours = [_cell(samples, arm) for arm in grid.FIVE_MODES]
         rows.append(
             [block.curriculum, wording.learner(block), *ours, *published.CONVERGENCE[block.learner, block.curriculum]]
@@ -128,7 +136,8 @@ def convergence_table(results: Results) -> Table:
     header = ["Condition", "Model", *grid.FIVE_MODES, *(PAPERS + arm for arm in grid.FIVE_MODES[:4])]
     notes = [
         "The fall in loss over the last twentieth of the epochs (Temp-MoCo: twelfth), in percent of the fall over "
-        f"the whole run. A run whose loss did not fall has none. {wording.SEEDS}",
+        "the whole run. That starts after the rise in which a queue fills. A run whose loss did not fall has none. "
+        f"{wording.SEEDS}",
         *wording.caveats(results.plan.study, blocks, [], paper=True),
     ]
     return Table("table-6", TITLES["6"], header, rows, notes, labels=1)

@@ -33,7 +33,8 @@ def usual_score(settings, name, epoch):
 
 def usual_line(settings, epoch):
     seen = {"sharpness": 9, "spacing": 1, "edge_ratio": 0.1, "lightings": {"default": 1}, "subsets": {"all": 1}}
-    return {"epoch": epoch, "loss": 10 - epoch / 4 + settings["seed"] / 100, "feature_std": 0.5, **seen}
+    loss = 10 - epoch / 4 + settings["seed"] / 100
+    return {"epoch": epoch, "step": epoch + 1, "loss": loss, "feature_std": 0.5, **seen}
 
 
 def fabricate(out, choice, study=None, score=usual_score, line=usual_line):
@@ -190,11 +191,24 @@ def test_a_moved_study_gives_the_same_report(out, tmp_path_factory):
 
 
 def test_loss_statistics_match_arithmetic():
-    log = [{"epoch": epoch, "loss": 10 - epoch / 100} for epoch in range(200)]
+    log = [{"step": epoch + 1, "loss": 10 - epoch / 100} for epoch in range(200)]
     assert convergence(log, 10 / 200) == pytest.approx(100 * 10 / 199)
-    assert convergence(log[::-1], 10 / 200) == "did not fall"
+    assert convergence([line | {"loss": -line["loss"]} for line in log], 10 / 200) == "did not fall"
     log = [{"epoch": epoch, "loss": -(epoch**2) / 100} for epoch in range(15)]
     assert [stage_drop(log, stage) for stage in range(3)] == pytest.approx([4**2, 9**2 - 5**2, 14**2 - 10**2])
+
+
+def test_convergence_starts_where_the_queue_has_filled(tmp_path):
+    log = [{"step": 8 * (i + 1), "loss": loss} for i, loss in enumerate([3, 6, 7, 9, 5, 4])]
+    assert convergence(log, 0.1, filling=11) == convergence(log, 0.1, filling=16) == pytest.approx(100 / 3)
+    assert convergence(log, 0.1, filling=1) == pytest.approx(100 / 2)
+    assert convergence(log, 0.1) == "did not fall"
+
+    def line(settings, epoch):
+        return usual_line(settings, epoch) | ({"loss": 0} if epoch == 0 else {})
+
+    (row,) = rows(fabricate(tmp_path, Choice(2, ["3"], ["moco"]), line=line), "table-6")
+    assert float(row["dev"]) == pytest.approx(100 / 10)
 
 
 def test_the_papers_tables_agree_with_the_differences_in_its_text():
