@@ -7,41 +7,40 @@ and times, and each frame is checked against its checksum when it is first read.
 """
 
 import hashlib
-import io
 import json
 import os
 import shutil
+import stat
 import struct
 import tempfile
 import threading
 import time
-import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
-from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any
 
 import cv2
 import numpy as np
 
-from disk import cache_root, locked, replacing, require_space, write_json
+from contents import damaged_cache, kept_array, names_digest, picture_key, status_of, video_checksum
+from disk import cache_root, locked, require_space, write_json
 from edges import edge_ratio
+from identity import digest, file_digest
 from media import Framing, Video, encoded, read_image
 from messages import Progress, UserError, say, size_text
 from sources import MAX_FRAMES, Listing
 from workers import cores, in_order
 
-VERSION = 2  # raise it when the same files would give other pixels
+VERSION = 3  # raise it when the same files would give other pixels
 RAW_BUDGET = 50e9  # bytes of raw pixels; a dataset with more is kept as JPEG
 JPEG = [cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
 COMMIT_SECONDS = 5.0  # the most work that a kill loses, beside the videos in hand
 LARGE_TABLE = 50_000  # rows; a smaller one is parsed afresh in a fraction of a second
-RECORD = np.dtype([("file", "<u4"), ("length", "<u4"), ("crc", "<u4"), ("height", "<u4")])
+RECORD = np.dtype([("file", "<u4"), ("length", "<u4"), ("crc", "<u4"), ("height", "<u4"), ("key", "<u8")])
 
 
 @dataclass(frozen=True)
@@ -94,16 +93,17 @@ class Cache:
         state = _state(folder)
         self.digest: str = state["digest"]  # of the source files' names and bytes
         self.encoding: str = state["encoding"]
+        self.private: bool = not folder.stat().st_mode & stat.S_IXOTH
         self.notes: list[str] = state["notes"]
         index = (folder / "index.bin").read_bytes() if (folder / "index.bin").exists() else b""
         if zlib.crc32(index) != state["index_crc"] or not (folder / "frames.bin").exists():
-            raise _damaged(folder)
+            raise damaged_cache(folder)
         self.index = np.frombuffer(index, RECORD)
         self.ends = np.cumsum(self.index["length"], dtype=np.int64)
         self.checked = np.zeros(len(self.index), dtype=bool)
         self.file = (folder / "frames.bin").open("rb", buffering=0)
         if os.fstat(self.file.fileno()).st_size != state["bytes"]:
-            raise _damaged(folder)
+            raise damaged_cache(folder)
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return Cache, (self.folder,)  # another process opens the files for itself
@@ -117,12 +117,17 @@ class Cache:
         """For each frame, the index of the file that it came from."""
         return self.index["file"].astype(np.int64)
 
+    @property
+    def keys(self) -> np.ndarray:
+        """For each frame, the key by which copies of its file are found."""
+        return self.index["key"]
+
     def entry(self, row: int) -> bytes:
-        _, length, crc, _ = self.index[row].item()
+        _, length, crc, *_ = self.index[row].item()
         entry = os.pread(self.file.fileno(), length, self.ends.item(row) - length)
         if not self.checked[row]:
             if zlib.crc32(entry) != crc:
-                raise _damaged(self.folder)
+                raise damaged_cache(self.folder)
             self.checked[row] = True
         return entry
 
@@ -135,12 +140,8 @@ class Cache:
     def edge_ratios(self) -> np.ndarray:
         whole = (self.folder / "frames.bin").read_bytes()
         if zlib.crc32(whole) != _state(self.folder)["edges_crc"]:
-            raise _damaged(self.folder)
+            raise damaged_cache(self.folder)
         return np.frombuffer(whole, np.float64)
-
-
-def _damaged(folder: Path) -> UserError:
-    return UserError(f"the cache {folder} is damaged: delete that folder, and the same command rebuilds it")
 
 
 def _state(folder: Path) -> dict[str, Any]:
@@ -150,34 +151,22 @@ def _state(folder: Path) -> dict[str, Any]:
             return state
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         pass
-    raise _damaged(folder)
+    raise damaged_cache(folder)
 
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def _names_digest(names: list[str]) -> str:
-    return _digest(os.fsencode("\0".join(names)))
-
-
-def _stamp(listing: Listing) -> str:
-    """Changes when any file does. The status time gives away a copy that keeps the size and the date."""
-    root = os.open(listing.root, os.O_RDONLY)
-    try:
-        stats = (os.stat(name, dir_fd=root) for name in listing.names)
-        stamps = map(attrgetter("st_size", "st_mtime_ns", "st_ctime_ns"), stats)
-        return _digest(np.fromiter(chain.from_iterable(stamps), np.int64).tobytes())
-    except OSError as error:
-        raise UserError(f"cannot read {listing.root / error.filename} ({error.strerror})") from None
-    finally:
-        os.close(root)
-
-
 def cached(listing: Listing, decoding: Decoding) -> Cache:
     """The cache of these files, built or completed first if need be."""
-    family = _digest(repr((VERSION, listing.root.resolve(), decoding, _names_digest(listing.names))).encode())
-    folder = cache_root() / "frames" / f"{family}-{_stamp(listing)}"
+    status = status_of(listing)
+    family = digest((VERSION, listing.root.resolve(), decoding, names_digest(listing.names)))
+    if status.private:  # each user who may read the source gets a copy that nobody else can read
+        family += f"u{os.getuid()}"
+    folder = cache_root() / "frames" / f"{family}-{status.stamp}"
+    if status.private:
+        _remove_open_copies(folder)
 
     def whole() -> bool:
         return (folder / "state.json").exists() and _state(folder)["files"] == len(listing.names)
@@ -187,6 +176,7 @@ def cached(listing: Listing, decoding: Decoding) -> Cache:
             for stale in set(folder.parent.glob(f"{family}-*")) - {folder}:  # of files that have since changed
                 shutil.rmtree(stale)
             if not whole():
+                folder.mkdir(0o700 if status.private else 0o777, exist_ok=True)
                 _build(listing, decoding, folder)
     cache = Cache(folder)
     notes = cache.notes if decoding.encoding != "edges" else []
@@ -195,35 +185,24 @@ def cached(listing: Listing, decoding: Decoding) -> Cache:
     return cache
 
 
+def _remove_open_copies(private_folder: Path) -> None:
+    """Those made before the source was closed to other users."""
+    for folder in private_folder.parent.glob(private_folder.name.partition("u")[0] + "-*"):
+        shutil.rmtree(folder, ignore_errors=True)  # one may be another user's
+
+
 def cached_table(path: Path, names: list[str], settings: object, read: Callable[[], np.ndarray]) -> np.ndarray:
     """`read()`, which parses `path` into a row for each of `names`. A large table is parsed only once."""
     if len(names) < LARGE_TABLE:
         return read()
-    key = _digest(repr((VERSION, _checksum(path), _names_digest(names), settings)).encode())
-    kept = cache_root() / "tables" / key / "rows.npz"
-    if not kept.exists():
-        rows = read()
-        with locked(kept.with_name(".lock")), replacing(kept) as file:
-            np.savez(file, rows=rows)
-    try:
-        with zipfile.ZipFile(kept) as archive:  # which checks what it reads against a checksum
-            return np.load(io.BytesIO(archive.read("rows.npy")))
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
-        raise _damaged(kept.parent) from None
-
-
-def _checksum(path: Path) -> bytes:
-    checksum = hashlib.sha1(usedforsecurity=False)
-    with path.open("rb", buffering=0) as file:
-        while block := file.read(1 << 16):
-            checksum.update(block)
-    return checksum.digest()
+    return kept_array((VERSION, file_digest(path), names_digest(names), settings), read)
 
 
 @dataclass(frozen=True)
 class _Decoded:
     entries: Iterable[tuple[bytes, int]]
     checksum: bytes  # of the file
+    key: int  # by which its copies are found
     notes: list[str]
 
 
@@ -241,7 +220,14 @@ def _decode_video(path: Path, decoding: Decoding, spill: Path, stop: threading.E
             waiting.seek(0)
             yield from ((waiting.read(length), height) for length, height in shapes)
 
-    return _Decoded(entries(), _checksum(path), video.notes())
+    checksum = video_checksum(path)
+    return _Decoded(entries(), checksum, int.from_bytes(checksum[:8]), video.notes())
+
+
+def _decode_image(path: Path, decoding: Decoding) -> _Decoded:
+    content, picture = path.read_bytes(), read_image(path, decoding.framing.short_side)
+    checksum = hashlib.sha1(content, usedforsecurity=False).digest()
+    return _Decoded([decoding.encode(picture)], checksum, picture_key(content, lambda: picture), [])
 
 
 def _decode_all(listing: Listing, decoding: Decoding, first: int, spill: Path) -> Generator[_Decoded, None, None]:
@@ -253,7 +239,7 @@ def _decode_all(listing: Listing, decoding: Decoding, first: int, spill: Path) -
         try:
             if listing.videos:
                 return _decode_video(path, decoding, spill, stop)
-            return _Decoded([decoding.encode(read_image(path, decoding.framing.short_side))], _checksum(path), [])
+            return _decode_image(path, decoding)
         except UserError as error:
             return error
 
@@ -304,12 +290,12 @@ def _build(listing: Listing, decoding: Decoding, folder: Path) -> None:
     ):
         for file, size in ((frames, state["bytes"]), (index, state["frames"] * RECORD.itemsize)):
             if file.tell() < size:
-                raise _damaged(folder)
+                raise damaged_cache(folder)
             file.truncate(size)  # what a killed build wrote after its last commit
         committed = time.monotonic()
         for decoded in files:
             for entry, height in decoded.entries:
-                record = struct.pack("<4I", state["files"], len(entry), zlib.crc32(entry), height)
+                record = struct.pack("<4IQ", state["files"], len(entry), zlib.crc32(entry), height, decoded.key)
                 index.write(record)
                 state["bytes"] += frames.write(entry)
                 state["frames"] += 1

@@ -171,9 +171,10 @@ class Drawn:
 class Sampler:
     """Each pool is drawn through seeded reshuffles, which carry on from the last step that used it."""
 
-    def __init__(self, cfg: Config, frames: Frames) -> None:
+    def __init__(self, cfg: Config, frames: Frames, held: Setting | None = None) -> None:
+        """Every step has the setting `held`, if one is given, in place of the curriculum's."""
         self.cfg = cfg
-        self.settings, self.setting_of = schedule(cfg)
+        self.settings, self.setting_of = ([held], np.zeros(cfg.steps, int)) if held else schedule(cfg)
         fold = (cfg.seed + cfg.stage_fold * third(cfg, np.arange(cfg.steps))) % cfg.folds
         pairs, pair_of = np.unique(self.setting_of * cfg.folds + fold, return_inverse=True)
         keys = [

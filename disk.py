@@ -19,12 +19,16 @@ def cache_root() -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole. The caller holds the folder's lock."""
+def replacing(path: Path, private: bool = False) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole. The caller holds the folder's lock.
+
+    Only its owner can read a `private` file.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
+    partial.unlink(missing_ok=True)  # one that a kill left would keep its permissions
     try:
-        with partial.open("wb") as file:
+        with open(partial, "wb", opener=lambda name, how: os.open(name, how, 0o600 if private else 0o666)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -33,8 +37,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as file:
+def write_text(path: Path, text: str, private: bool = False) -> None:
+    with replacing(path, private) as file:
         file.write(text.encode(errors="backslashreplace"))
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -16,12 +16,13 @@ import hardware
 import parallel
 from cache import Decoding, cached, choose_encoding, expected_counts
 from data import random_stream
-from disk import replacing
+from disk import replacing, require_space
 from media import Framing, Video, read_image, resize, with_margin
 from messages import Progress, say
+from overlap import cifar_images
 from presets import Augment, Config
 from sources import Listing
-from tasks import CIFAR_RECORD, ClipRule, Examples, Task
+from tasks import ClipRule, Examples, Task
 from transformer import VideoEncoder
 from workers import in_order
 
@@ -71,9 +72,8 @@ def open_split(task: Task, examples: Examples, cfg: Config) -> Split:
         cache = cached(replace(everything, names=files), decoding)
         return Split(labels[cache.files], lambda i: [cache.read(i)], framing)
     if task.layout == "CIFAR-10":
-        records = np.fromfile(task.root / files[0].split("//")[0], np.uint8).reshape(-1, CIFAR_RECORD)
-        images = records[[int(file.split("//")[1]) for file in files], 1:].reshape(-1, 3, 32, 32)
-        return Split(labels, lambda i: [np.ascontiguousarray(images[i].transpose(1, 2, 0))], framing)
+        images = cifar_images(task.root, files)
+        return Split(labels, lambda i: [images[i]], framing)
     return Split(labels, lambda i: [read_image(f"{task.root}/{files[i]}", 2 * framing.short_side)], framing)
 
 
@@ -110,6 +110,7 @@ class Encoders:
     device: torch.device
     precision: str
     workers: int
+    norms: list[dict[str, Tensor]] = field(default_factory=list)  # each encoder's batch-norm statistics
 
     @torch.no_grad()
     def __call__(self, views: np.ndarray) -> list[Tensor]:
@@ -136,10 +137,12 @@ class Encoders:
 
 def refit_norms(encoders: Encoders, split: Split, most: int = 2048, batch: int = 64) -> None:
     """Give each batch norm the statistics of a fixed sample's plain views. Every process takes the same sample."""
-    for layer in (layer for module in encoders.modules for layer in module.modules()):
-        if isinstance(layer, nn.BatchNorm2d):
-            layer.train().reset_running_stats()
-            layer.momentum = None  # which averages the batches evenly
+    layers = [layer for module in encoders.modules for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
+    if not layers:
+        return
+    for layer in layers:
+        layer.train().reset_running_stats()
+        layer.momentum = None  # which averages the batches evenly
     rows = random_stream(0, "refit norms").permutation(len(split))[:most]
     for _ in encoders.stream(split, ((part, [0]) for part in np.array_split(rows, -(-len(rows) // batch)))):
         pass
@@ -149,6 +152,13 @@ def chunk_size(split: Split, encoders: Encoders) -> int:
     frames = max(getattr(module, "frames", 1) for module in encoders.modules)
     pixels = 256 * 224**2 if encoders.device.type == "cuda" else 16 * 224**2
     return min(max(pixels // (frames * split.framing.size**2), 1), 256)
+
+
+def _write_zeros(path: Path, size: int, block: int = 2**24) -> None:
+    """They are really written: a memory map of a sparse file ends in a bus error when the disk fills."""
+    require_space(path.parent, size, "keeping the features")
+    with replacing(path, private=True) as file:
+        file.writelines(bytes(min(block, size - start)) for start in range(0, size, block))
 
 
 def encode(encoders: Encoders, split: Split, versions: list[int], folder: Path, label: str) -> list[np.ndarray]:
@@ -163,8 +173,7 @@ def encode(encoders: Encoders, split: Split, versions: list[int], folder: Path, 
     shapes[f"{label}-done-{size}"] = (len(chunks), 1, 1)
     for name, shape in shapes.items() if parallel.rank() == 0 else ():
         if not (folder / name).exists():
-            with replacing(folder / name) as file:
-                file.truncate(4 * int(np.prod(shape)))
+            _write_zeros(folder / name, 4 * int(np.prod(shape)))
     parallel.barrier()
     *stores, done = (np.memmap(folder / name, np.float32, "r+", shape=shape) for name, shape in shapes.items())
     todo = np.flatnonzero(done.ravel() == 0)[parallel.rank() :: parallel.world()].tolist()

@@ -1,8 +1,11 @@
 """What the scripts' command lines share. Nothing here loads torch, so --help and flag errors are instant."""
 
 import argparse
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+
+from messages import UserError
 
 MAX_IMAGE_SIZE = 1024
 
@@ -38,6 +41,14 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return argparse.ArgumentParser(
         description=description, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+
+
+def require_each_flag_once(parser: argparse.ArgumentParser, argv: list[str]) -> None:
+    """Of a flag that is given twice, argparse would use the last value and ignore the first."""
+    actions = [parser._option_string_actions.get(word.partition("=")[0]) for word in argv]
+    for action, times in Counter(action for action in actions if isinstance(action, argparse._StoreAction)).items():
+        if times > 1:
+            raise UserError(f"{max(action.option_strings, key=len)} is given {times} times: give it once")
 
 
 def add_machine_flags(parser: argparse.ArgumentParser) -> Callable[..., argparse.Action]:

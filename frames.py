@@ -8,6 +8,7 @@ import numpy as np
 
 import house
 from cache import Cache, Decoding, cached, cached_table, choose_encoding, expected_counts
+from contents import status_of
 from curricula import DEFAULT_LIGHTING, developmental, epoch_settings, with_offer
 from edges import EDGE_SIZE, edge_ratio
 from house.recordings import GROUPS, cast
@@ -18,6 +19,7 @@ from poses import PoseFile, halfway, read_poses, teleports
 from presets import Config
 from sources import Listing, age_group, alongside, find, is_saycam, lighting_names, require_folder, scan
 from tables import rows_by_file
+from tasks import open_task
 
 HALVES = ("simple", "complex")
 SAMPLE = 24  # frames that a dry run decodes or renders
@@ -32,14 +34,17 @@ class Origin:
     poses: Path | None = None
     pose_offset: float = 0.0
     pose_tolerance: float = 0.02
+    format_1: bool = False  # read the folder as it was read when a run of that format began
 
 
 class Sample:
     """Stands in for a Cache in a dry run: a few frames are decoded, and each stands for those after it."""
 
     digest = "not measured in a dry run"
+    keys = np.zeros(0, np.uint64)
 
     def __init__(self, listing: Listing, decoding: Decoding) -> None:
+        self.private = status_of(listing).private
         counts = expected_counts(listing, decoding.fps)
         self.files = np.repeat(np.arange(len(counts)), counts)
         names, of_file = listing.recordings()
@@ -80,6 +85,15 @@ class Frames:
 
     def __len__(self) -> int:
         return len(self.recording)
+
+    @property
+    def stores(self) -> list[Cache | Sample]:
+        return [*self.pixels.values(), *([self.between] if self.between else [])]
+
+    @property
+    def private(self) -> bool:
+        """Whether copies of the frames must be kept from the machine's other users."""
+        return any(store.private for store in self.stores)
 
     def read(self, tick: int, lighting: str = DEFAULT_LIGHTING) -> np.ndarray:
         if tick % 2 == 0:
@@ -131,10 +145,23 @@ def offered(cfg: Config, origin: Origin) -> Config:
     return with_offer(cfg, lighting_names(origin.folder), find(origin.folder, "between") is not None)
 
 
-def load(cfg: Config, origin: Origin, dry_run: bool = False) -> tuple[Config, Frames]:
+def list_files(cfg: Config, origin: Origin, dry_run: bool = False) -> Listing:
+    """The files of the base frames. The house is rendered first, if need be."""
+    if origin.folder is None:
+        return _house(cfg, needs_of(cfg), dry_run)
+    listing = scan(origin.folder, origin.pattern, format_1=origin.format_1)
+    if not cfg.hold_out:
+        return listing
+    held_out = {name for name, _ in open_task(origin.folder, cfg.is_video, pattern=origin.pattern).test}
+    names = [name for name in listing.names if name not in held_out]
+    left_out = listing.left_out | {"held out for testing": len(listing.names) - len(names)}
+    return replace(listing, names=names, left_out=left_out)
+
+
+def load(cfg: Config, origin: Origin, dry_run: bool = False, listing: Listing | None = None) -> tuple[Config, Frames]:
     """The frames that the run needs, and its `offered` settings with all else that the data decides filled in."""
     needs = needs_of(cfg)
-    listing = scan(origin.folder, origin.pattern) if origin.folder else _house(cfg, needs, dry_run)
+    listing = listing or list_files(cfg, origin, dry_run)
     if cfg.rotate is None:
         cfg = replace(cfg, rotate=180 if is_saycam(listing) else 0)
         if cfg.rotate:

@@ -18,7 +18,7 @@ from presets import PROTOCOLS, Config, Protocol
 
 
 # fmt: off
-def parse(argv: list[str]) -> argparse.Namespace:
+def make_parser() -> argparse.ArgumentParser:
     parser = flags.parser(__doc__)
     subjects.add_flags(parser)
     group = parser.add_argument_group("labelled set")
@@ -26,6 +26,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--data", type=flags.path, help="ImageNet, class folders, Toybox, UCF101, Something-Something v2 or CIFAR-10")
     add("--house", choices=("objects", "cues", "clips"), help="default: clips for the video learners, else objects")
     add = group.add_argument
+    add("--pattern", help="take only files like '*.color.png', or paths like 'rgb/*'")
     add("--clips", action="store_true", help="take Toybox as clips; the video learners always do")
     add("--labels", choices=("category", "transformation"), default="category", help="of Toybox's or the house's clips")
     add("--split", choices=("objects", "random"), help="what those clips hold out; default: objects for categories")
@@ -36,13 +37,14 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--protocol", choices=PROTOCOLS, help="default: the run's preset picks one for images; hinge for clips")
     add("--cache-views", type=ranged(int, 1, 1000), metavar="N",
         help="encode N augmented views of each image once, in place of a fresh one every epoch")
-    add("--refit-norms", action="store_true",
-        help="measure batch norm's statistics on the probe's training set, in place of pretraining's last steps")
+    add("--refit-norms", action=argparse.BooleanOptionalAction,
+        help="measure batch norm's statistics on the probe's training set, in place of those that pretraining's last "
+             "steps left; default: for the quick probe")
     add("--epochs", type=ranged(int, 1, 10**4))
     add("-b", "--batch-size", type=ranged(int, 1, 65_536))
     add("--lr", type=ranged(float, 0, 1e38))
     flags.add_machine_flags(parser)
-    return parser.parse_intermixed_args(argv)
+    return parser
 # fmt: on
 
 
@@ -57,16 +59,23 @@ def choose_protocol(args: argparse.Namespace, cfg: Config, clips: bool) -> tuple
         raise UserError(f"--{flag} means nothing to the {protocol.name} probe: add --protocol sgd or adam")
     if clips and protocol.epochs:
         raise UserError(f"clips are not augmented, so the {protocol.name} probe is not for them: use hinge or quick")
-    if args.refit_norms and cfg.bn_groups is None:
+    if args.refit_norms is not None and cfg.bn_groups is None:
         raise UserError(f"--refit-norms is for batch norm, and {cfg.learner}'s transformer has none")
-    departures = [f"{name.replace('_', '')}{value:g}" for name, value in changes.items()] + ["refit"] * args.refit_norms
+    departures = [f"{name.replace('_', '')}{value:g}" for name, value in changes.items()]
+    refit = protocol.refit_norms if args.refit_norms is None else args.refit_norms
+    if args.refit_norms or refit != protocol.refit_norms:
+        departures.append("refit" if refit else "norefit")
     ending = subjects.name_ending(args, protocol.name, protocol.name == usual, departures)
     ending += f"-blur{args.test_blur}" if args.test_blur else ""
-    return replace(protocol, test_blur=args.test_blur, refit_norms=args.refit_norms, **changes), ending
+    return replace(protocol, test_blur=args.test_blur, refit_norms=refit, **changes), ending
 
 
 def main(argv: list[str]) -> None:
-    args = parse(argv)
+    parser = make_parser()
+    args = parser.parse_intermixed_args(argv)
+    flags.require_each_flag_once(parser, argv)
+    if args.pattern and not args.data:
+        raise UserError("--pattern picks among the files of --data")
     if args.test_blur and args.test_blur % 2 == 0:
         raise UserError("--test-blur is a kernel size at 224 px, so it must be odd")
     everyone = subjects.from_flags(args, own_data=bool(args.data), with_kept=True)
@@ -79,7 +88,7 @@ def main(argv: list[str]) -> None:
         cfg = group[0].cfg
         clips = bool(args.clips or cfg.is_video or args.labels != "category" or args.split)
         if args.data:
-            task = tasks.open_task(args.data, clips, args.labels, args.split)
+            task = tasks.open_task(args.data, clips, args.labels, args.split, pattern=args.pattern)
         else:
             name = args.house or ("clips" if clips else "objects")
             task = tasks.house_task(name, cfg.preset, cfg.image_size, args.labels, args.split)

@@ -21,6 +21,12 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def say_left_out(counts: dict[str, int]) -> None:
+    """How many files were passed over, and why."""
+    if reasons := [f"{count:,} {reason}" for reason, count in counts.items() if count]:
+        say(f"files left out: {'; '.join(reasons)}")
+
+
 def report(result: dict[str, Any]) -> None:
     print(json.dumps(result), flush=True)
 

@@ -23,11 +23,16 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def rank() -> int:
-    return dist.get_rank() if dist.is_initialized() else int(os.environ.get("RANK", 0)) if under_torchrun() else 0
+    return dist.get_rank() if dist.is_initialized() else 0
 
 
 def world() -> int:
-    return dist.get_world_size() if dist.is_initialized() else int(os.environ["WORLD_SIZE"]) if under_torchrun() else 1
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def place_in_launch(nproc: int) -> tuple[int, int]:
+    """The rank and the number of processes that `launch` will give. Until then, each process works alone."""
+    return (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if under_torchrun() else (0, nproc)
 
 
 def local_processes() -> int:

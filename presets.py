@@ -58,6 +58,7 @@ class Config:
     # Reading the data.
     fps: float = 5.0
     source_fps: float = 30.0
+    hold_out: bool = False
     rotate: int | None = None
     cache_encoding: str | None = None
     house_steps: int = 102_196
@@ -114,7 +115,7 @@ PROTOCOLS = {
     "sgd": Protocol("sgd", epochs=50, batch_size=256, lr=30.0, drops=(30 / 50, 40 / 50), drop=0.1),  # Appendix A.1
     "adam": Protocol("adam", epochs=25, batch_size=256, lr=5e-4, drops=(23 / 25, 24 / 25), drop=0.2),  # A.2
     "hinge": Protocol("hinge", l2=1e-4),  # the video study
-    "quick": Protocol("quick", l2=5.0),
+    "quick": Protocol("quick", l2=5.0, refit_norms=True),
 }
 
 MOCO_V2 = Augment(crop=0.2, jitter_p=0.8, grey_p=0.2, blur_p=0.5, flip_p=0.5)
@@ -161,14 +162,14 @@ PAPER: dict[str, Recipe] = {
 _SMALL: Recipe = dict(image_size=32, house_steps=4096, house_person_frames=1200, probe="quick")
 DEMO_IMAGE: Recipe = _SMALL | dict(
     arch="small", frame_size=64, epochs=200, steps_per_epoch=8, batch_size=96, lr=0.06, wd=5e-4,
-    moco_k=1024, moco_m=0.99,
+    moco_k=1024,
 )
 DEMO_VIDEO: Recipe = _SMALL | dict(
     arch="vit-small", frame_size=32, steps_per_epoch=50, folds=1, samples=0, lag=(0.1, 0.5),
     stage_lr=(1.0, 1.0, 1.0), stage_fold=False, stage_reset=False, stage_ema=False,
 )
 DEMO: dict[str, Recipe] = {
-    "byol": dict(batch_size=48, hidden_dim=512, moco_dim=128),
+    "byol": dict(batch_size=48, hidden_dim=512, moco_dim=128, moco_m=0.99),
     "simclr-tt": dict(arch="small", frame_size=64, batch_size=64, lr=0.06, hidden_dim=256, moco_dim=128),
     "jepa-tt": dict(batch_size=32, optimizer="adamw", lr=1e-3, wd=0.05, moco_m=0.99),
     "videomae": dict(
@@ -203,6 +204,9 @@ def resolve(learner: str, preset: str, **flags: Any) -> Config:
     if preset == "smoke":
         recipe |= SMOKE | dict(fps=PAPER[learner].get("fps", Config.fps))
     recipe |= dict.fromkeys(unused)
+
+    if unknown := sorted(recipe.keys() - {field.name for field in fields(Config)}):
+        raise UserError(f"the recipe of {learner} sets {unknown[0]}, which is no setting: mend it in presets.py")
 
     flags = {name: value for name, value in flags.items() if value is not None}
     for name in sorted(unused & flags.keys()):

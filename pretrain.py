@@ -6,7 +6,7 @@ A flag overrides the preset; presets.py has the values. training.py has the loop
 """
 
 import argparse
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -16,13 +16,16 @@ import runs
 from curricula import AGE_ORDERS, CURRICULA, MODES, developmental
 from disk import locked
 from flags import ranged
-from messages import UserError, exit_with, report, say
+from identity import set_aside
+from messages import UserError, exit_with, report, say, say_left_out
 from presets import Config
 from sources import require_folder
 
+MAX_STEPS = 10**8
+
 
 # fmt: off
-def parse(argv: list[str]) -> argparse.Namespace:
+def make_parser() -> argparse.ArgumentParser:
     parser = flags.parser(__doc__)
     add = parser.add_argument_group("experiment").add_argument
     add("--learner", choices=presets.PAPER, default="moco")
@@ -33,6 +36,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
         help="paper: the published recipe (default with --data); demo: minutes (default without); smoke: seconds")
     add("--seed", type=ranged(int, 0, 2**31 - 1), default=0)
     add("--out", type=flags.path, help="the run folder; default: under runs/, named after the experiment")
+    add("--afresh", action="store_true", help="set aside the run that --out holds, and start again")
     add("--dry-run", action="store_true", help="write config.json, schedule.csv and preview.png; train nothing")
     add("--speed", type=ranged(float, 0.5, 1000), help="hold one speed throughout (Figure 7a)")
     add("--lighting", help="hold one named lighting throughout (Figure 7b)")
@@ -44,6 +48,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add = parser.add_argument_group("data").add_argument
     add("--data", type=flags.path, help="a folder of frames or of videos; default: the built-in house")
     add("--pattern", help="take only files like '*.color.png', or paths like 'rgb/*'")
+    add("--hold-out", action="store_true", default=None,
+        help="leave out the files that linear_eval.py tests on, for one labelled folder that serves both")
+    add("--film", action="store_true", help="vouch that each folder's frames follow in time, where they look unalike")
     add("--poses", type=flags.path, help="a TUM trajectory or a table of poses; default: poses.csv in --data")
     add("--pose-offset", type=ranged(float, -1e10, 1e10), default=0.0, help="seconds to add to a trajectory's clock")
     add("--pose-tolerance", type=ranged(float, 0, 10), default=0.02, help="most seconds from a frame to its pose")
@@ -88,8 +95,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add = flags.add_machine_flags(parser)
     add("--compile", action=argparse.BooleanOptionalAction, help="torch.compile; default: for long runs on a GPU")
     add("-p", "--print-freq", type=ranged(int, 1, 10**9), help="steps between progress lines; default: 10 seconds")
-    return parser.parse_args(argv)
+    return parser
 # fmt: on
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    return make_parser().parse_args(argv)
 
 
 def configure(args: argparse.Namespace) -> Config:
@@ -103,7 +114,9 @@ def configure(args: argparse.Namespace) -> Config:
             )
         cfg = replace(cfg, steps_per_epoch=3 * args.steps_per_stage // cfg.epochs)
     faults = {
-        "--poses and --pattern describe your own data: add --data": not args.data and (args.poses or args.pattern),
+        "--poses, --pattern and --hold-out describe your own data: add --data": (
+            not args.data and (args.poses or args.pattern or args.hold_out)
+        ),
         "--house-steps is for the built-in house: leave it or --data out": args.data and args.house_steps,
         "--edge-target needs --match-edges": args.edge_target is not None and not cfg.match_edges,
         "--age-order needs --curriculum age": args.age_order and cfg.curriculum != "age",
@@ -142,8 +155,37 @@ def fit_groups(cfg: Config, fixed: bool, processes: int) -> Config:
     return replace(cfg, bn_groups=groups)
 
 
-def as_started(cfg: Config, saved: Config, args: argparse.Namespace) -> Config:
-    """What the machine and the data chose for a run at its start stays chosen."""
+def refuse_unused_flags(cfg: Config, args: argparse.Namespace, videos: bool) -> None:
+    """A flag that is ignored would make two conditions the same, with no sign of it."""
+    needs = {
+        "--speeds needs a curriculum that changes the speed, such as movement": (
+            args.speeds and developmental(cfg) == developmental(replace(cfg, speeds=(999,) * len(cfg.speeds)))
+        ),
+        f"--momentum is SGD's, and this run uses {cfg.optimizer}": args.momentum is not None and cfg.optimizer != "sgd",
+        "--poses are used by ESS and at speed 0.5 only": args.poses
+        and cfg.ess_distance is None
+        and 0.5 not in {setting.speed for setting in developmental(cfg)},
+        "--pose-offset and --pose-tolerance need a trajectory from --poses": (
+            (args.pose_offset or args.pose_tolerance != 0.02) and not args.poses
+        ),
+        "--source-fps is for video learners on a folder of frames": (
+            args.source_fps and (videos or not (cfg.is_video or cfg.folds > 1))
+        ),
+        "--house-steps is the length of the walk, and the age curriculum uses the house's people": (
+            args.house_steps and cfg.curriculum == "age"
+        ),
+        f"--save-every keeps nothing in {cfg.epochs} epochs": args.save_every and args.save_every > cfg.epochs,
+    }
+    for reason, unused in needs.items():
+        if unused:
+            raise UserError(f"{reason}: leave the flag out")
+
+
+def as_started(cfg: Config, run: Path, args: argparse.Namespace) -> Config:
+    """What the machine, the data and the defaults chose for a run at its start stays chosen."""
+    saved, stored = runs.settings_of(run), runs.read_config(run)
+    kept = runs.defaults_kept(stored, stored["format"])
+    cfg = replace(cfg, **{name: value for name, value in kept.items() if getattr(args, name) is None})
     groups, encoding = args.bn_groups or saved.bn_groups, args.cache_encoding or saved.cache_encoding
     cfg = replace(cfg, bn_groups=groups, cache_encoding=encoding)
     # Lightings or in-between frames that were added since do not disturb a run that has no use for them.
@@ -156,51 +198,84 @@ def default_out(args: argparse.Namespace, cfg: Config) -> Path:
     return Path("runs") / f"{data}-{cfg.preset}-{cfg.learner}-{cfg.curriculum}-{cfg.mode}-{cfg.seed}"
 
 
-def main(argv: list[str]) -> None:
-    args = parse(argv)
+def run_with(args: argparse.Namespace, typed: bool = False) -> None:
+    """Start or resume the run. A study gives flags to many runs at once, so only `typed` ones must all be of use."""
     cfg = configure(args)
     run = args.out or default_out(args, cfg)
     runs.require_free_or_run(run)
 
     # The slow imports come only now that the flags are known to be good.
+    import behaviour
+    import checks
     import frames
     import hardware
     import parallel
     import startup
     import training
 
-    origin = frames.Origin(args.data, args.pattern, args.poses, args.pose_offset, args.pose_tolerance)
-    cfg = frames.offered(cfg, origin)
-    first = parallel.rank() == 0
-    nproc = parallel.world() if parallel.under_torchrun() else args.nproc or hardware.default_processes(args.device)
-    with locked(run / ".lock", f"another process is using {run}") if first else nullcontext():
-        if started := runs.is_started(run):
-            cfg = as_started(cfg, runs.settings_of(run), args)
+    rank, nproc = parallel.place_in_launch(args.nproc or hardware.default_processes(args.device))
+    with ExitStack() as locks:
+        if rank == 0:
+            locks.enter_context(locked(run / ".lock", f"another process is using {run}"))
+        started = runs.is_started(run) and not args.afresh
+        finished = started and runs.is_finished(run)
+        format_1 = started and runs.read_config(run)["format"] == 1
+        origin = frames.Origin(args.data, args.pattern, args.poses, args.pose_offset, args.pose_tolerance, format_1)
+        cfg = frames.offered(cfg, origin)
+        if started:
+            cfg = as_started(cfg, run, args)
             runs.require_same_settings(run, cfg, undecided=("steps_per_epoch", "rotate"))
             runs.require_same_schedule(run, cfg)
             if args.dry_run:
                 raise UserError(f"{run} holds a trained run, which a dry run would overwrite: give another --out")
-        if not runs.is_finished(run):
+        if not finished:
             cfg = fit_groups(cfg, started or args.bn_groups is not None, nproc)
-        startup.check_learner(cfg)
-        if not (args.dry_run or runs.is_finished(run)):
+        trace = behaviour.trace_learner(cfg)  # which also finds a wrong --arch before the data is decoded
+        if not (args.dry_run or finished):
             startup.require_memory(cfg, args)
-        cfg, data = frames.load(cfg, origin, args.dry_run)
+
+        listing = frames.list_files(cfg, origin, args.dry_run)
+        say_left_out(listing.left_out)
+        if typed and not started:
+            refuse_unused_flags(cfg, args, listing.videos)
+        if args.data and not started:
+            checks.check_files(cfg, listing, args.film)
+        cfg, data = frames.load(cfg, origin, args.dry_run, listing)
         if args.fps and data.rate != cfg.fps and cfg.sample != "clip":
             raise UserError("--fps samples videos and clips, but every frame of a folder is used: try --speed")
+        if cfg.steps > MAX_STEPS:
+            raise UserError(f"the run has {cfg.steps:,} steps, and the limit is {MAX_STEPS:,}")
         if started:
             runs.require_same_data(run, data.fingerprint)
             runs.require_same_settings(run, cfg)
+        else:
+            checks.check_manipulation(cfg, data, args.dry_run)
+        if format_1:
+            say(f"note: {run} is of format 1, which did not record its code, so an edit since would go unnoticed")
+        else:
+            trace |= behaviour.trace_views(cfg, data)
+        if started:
+            runs.require_same_code(run, trace)
 
-        if runs.is_finished(run):
+        if finished:
             say(f"{run} is finished: nothing to do")
         else:
-            if first:
-                startup.prepare(run, cfg, origin, data, args, nproc, started)
+            if rank == 0 and args.afresh and runs.is_started(run):
+                run = run.resolve()  # a link to the folder must lead to the new run
+                set_aside(run)
+                locks.enter_context(locked(run / ".lock", f"another process is using {run}"))
+            if rank == 0:
+                startup.prepare(run, cfg, origin, data, args, nproc, trace, started)
             if not args.dry_run:
                 parallel.launch(training.train, (cfg, data, run, args), nproc, args.device)
-    if first:
+    if rank == 0:
         report({"run": str(run), "dry_run": True} if args.dry_run else runs.summary(run))
+
+
+def main(argv: list[str]) -> None:
+    args = parse(argv)
+    flags.require_each_flag_once(make_parser(), argv)
+    run_with(args, typed=True)
 
 
 if __name__ == "__main__":

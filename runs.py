@@ -7,10 +7,13 @@ from typing import Any
 
 from curricula import schedule_digest
 from disk import read_json, write_json, write_text
+from identity import Stale, Trace, changed_parts
 from messages import UserError
 from presets import Config, from_plain
 
-FORMAT = 1
+FORMAT = 2
+# Runs of format 1 were started with these defaults at the small presets, and keep them.
+FORMAT_1_DEFAULTS = {"moco_m": 0.99}
 COLLAPSED = 0.02  # a `feature_std` below this means that all images have about the same embedding
 
 
@@ -38,9 +41,15 @@ def plain(cfg: Config) -> dict[str, Any]:
     return json.loads(json.dumps(asdict(cfg)))
 
 
-def write_config(run: Path, cfg: Config, data: dict[str, Any], machine: dict[str, Any], dry_run: bool) -> None:
-    about = {"schedule": schedule_digest(cfg), "data": data, "machine": machine, "dry_run": dry_run}
-    write_json(run / "config.json", {"format": FORMAT, **plain(cfg), **about})
+def write_config(run: Path, cfg: Config, about: dict[str, Any]) -> None:
+    write_json(run / "config.json", {"format": FORMAT, **plain(cfg), "schedule": schedule_digest(cfg), **about})
+
+
+def defaults_kept(saved: dict[str, Any], run_format: int) -> dict[str, Any]:
+    """The earlier defaults that a stored run goes on with, given its saved settings."""
+    if run_format > 1 or saved["preset"] == "paper":
+        return {}
+    return {name: value for name, value in FORMAT_1_DEFAULTS.items() if saved.get(name) == value}
 
 
 def is_finished(run: Path) -> bool:
@@ -67,30 +76,37 @@ def require_free_or_run(run: Path) -> None:
 
 
 def require_same_settings(run: Path, cfg: Config, undecided: tuple[str, ...] = ()) -> None:
+    """A setting that did not exist when the run began is left to `require_same_code`, which sees its effect."""
     saved, asked = plain(settings_of(run)), plain(cfg)
     changes = [
         f"{name} is {saved[name]} there and {asked[name]} here"
-        for name in asked
+        for name in sorted(asked.keys() & read_config(run).keys())
         if saved[name] != asked[name] and not (name in undecided and asked[name] is None)
     ]
     if changes:
-        raise UserError(f"{run} holds a run with other settings ({'; '.join(changes)}): give another --out")
+        raise Stale(f"{run} holds a run with other settings ({'; '.join(changes)}): give another --out")
 
 
 def require_same_schedule(run: Path, cfg: Config) -> None:
     """An edit to a curriculum's code changes no setting. The digest is optional in format 1."""
     if read_config(run).get("schedule") not in (None, schedule_digest(cfg)):
-        raise UserError(
-            f"the {cfg.curriculum} curriculum has been edited since {run} was started: undo that, or give another --out"
-        )
+        raise Stale(f"the {cfg.curriculum} curriculum has been edited since {run} was started: undo that")
 
 
 def require_same_data(run: Path, fingerprint: dict[str, str]) -> None:
     saved = read_config(run)["data"]["fingerprint"]
     if changed := sorted(part for part in saved | fingerprint if saved.get(part) != fingerprint.get(part)):
-        raise UserError(
-            f"the data is not what {run} was started on (changed: {', '.join(changed)}): "
-            "put it back, or give another --out"
+        raise Stale(f"the data is not what {run} was started on (changed: {', '.join(changed)}): put it back")
+
+
+def require_same_code(run: Path, trace: Trace) -> None:
+    """Runs of format 1 have no trace, and cannot be checked."""
+    code = read_config(run).get("code", {})
+    if changed := changed_parts(code.get("trace", {}), trace):
+        at_commit = f" at commit {code['commit']}" if code["commit"] else ""
+        raise Stale(
+            f"the code has changed since {run} was started{at_commit}: a small test of it differs in its "
+            f"{' and '.join(changed)}. Undo the edit, or give another --out"
         )
 
 

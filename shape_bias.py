@@ -7,27 +7,26 @@ weights. Without, it uses the house's cue-conflict set, and fits that set's prob
 """
 
 import argparse
-import hashlib
-import os
 from pathlib import Path
 from typing import Any
 
 import flags
+import runs
 import subjects
-from disk import read_json, write_json
+from disk import read_json
 from messages import UserError, exit_with, report, say
 from presets import PROTOCOLS
 from subjects import Subject
 
 
-def parse(argv: list[str]) -> argparse.Namespace:
+def make_parser() -> argparse.ArgumentParser:
     parser = flags.parser(__doc__)
     subjects.add_flags(parser)
     parser.add_argument("--stimuli", type=flags.path, help="images named <shape><i>-<texture><j>.png")
     parser.add_argument("--probe", type=flags.file_name, help="the name of the ImageNet result, if there are several")
     parser.add_argument("--name", type=flags.file_name, help="of the result; default: shape-bias")
     flags.add_machine_flags(parser)
-    return parser.parse_intermixed_args(argv)
+    return parser
 
 
 def imagenet_head(subject: Subject, probe: str | None, outside: bool) -> tuple[str, dict[str, Any]]:
@@ -37,7 +36,7 @@ def imagenet_head(subject: Subject, probe: str | None, outside: bool) -> tuple[s
     from encoders import initial_encoder
 
     if outside and subject.weights and not probe:
-        head = checkpoints.load_encoder(initial_encoder(subject.cfg)[0], subject.weights)
+        head = checkpoints.load_encoder(initial_encoder(subject.cfg)[0], subject.weights, subject.key)
         if "weight" in head and len(head["weight"]) == 1000:
             return "the weights' own", head
     if probe and not subject.result(probe).exists():
@@ -45,8 +44,16 @@ def imagenet_head(subject: Subject, probe: str | None, outside: bool) -> tuple[s
     heads, others = {}, []
     for path in [subject.result(probe)] if probe else sorted(subject.folder.glob("eval/*.json")):
         result = read_json(path)
-        plain = "top1" in result and not any(map(result["protocol"].get, ("test_blur", "refit_norms")))
-        if plain and result["encoder"] == subject.identity:
+        protocol = result.get("protocol", {})
+        has_norms = "format" in result or not protocol.get("refit_norms")  # format 1 did not keep refitted ones
+        usual = probe or "-refit" not in path.stem
+        if (
+            "top1" in result
+            and not protocol["test_blur"]
+            and has_norms
+            and usual
+            and result["encoder"] == subject.identity
+        ):
             head = checkpoints.load(path.with_suffix(".pt"))
             if is_imagenet(head["classes"]):
                 heads[path.stem.removesuffix(subject.suffix)] = head
@@ -73,7 +80,7 @@ def logits_of(group: list[Subject], heads: list[dict], root: Path, files: list[s
     from media import Framing, read_image, resize
 
     device, size = hardware.pick_device(args.device), group[0].cfg.image_size
-    encoders = evaluation.frozen(group, device, args)
+    encoders = evaluation.frozen(group, device, args, norms=[head.get("norms", {}) for head in heads])
     split = Split(
         np.zeros(len(files)), lambda i: [resize(read_image(root / files[i]), size, size)], Framing(size, size)
     )
@@ -92,7 +99,10 @@ def score(group: list[Subject], args: argparse.Namespace) -> None:
     import checkpoints
     import cue_conflict
     import evaluation
+    import overlap
     import tasks
+    from contents import file_keys
+    from sources import Listing
 
     cfg, single = group[0].cfg, {}
     ending = subjects.name_ending(args, cfg.probe)
@@ -109,10 +119,16 @@ def score(group: list[Subject], args: argparse.Namespace) -> None:
         conflicts = {f"conflict/{k}": v for k, v in cue_conflict.stimuli(root / "conflict", categories).items()}
         single = {cue: dict(tasks.by_class(root, root / cue)) for cue in ("shape-only", "texture-only")}
     files = [*conflicts, *(file for examples in single.values() for file in examples)]
-    digest = hashlib.sha256(repr([(file, os.path.getsize(root / file)) for file in files]).encode())
-    described = {"name": name, "fingerprint": digest.hexdigest()[:16], "classes": len(categories)}
+    keys = file_keys(Listing(root, files))
+    described = {"name": name, "fingerprint": overlap.fingerprint(keys, files), "classes": len(categories)}
+    code = evaluation.Code(PROTOCOLS[cfg.probe])
+    copies = []
+    for subject in group:
+        code.require_same_encoder(subject)
+        copies.append(overlap.check_overlap(subject, root, files, keys, keys[:0], args.allow_overlap))
 
-    for subject, probe, logits in zip(group, probes, logits_of(group, list(heads), root, files, args), strict=True):
+    all_logits = logits_of(group, list(heads), root, files, args)
+    for subject, probe, logits, copied in zip(group, probes, all_logits, copies, strict=True):
         answers = cue_conflict.imagenet_answers(logits) if args.stimuli else [categories[i] for i in logits.argmax(1)]
         result = cue_conflict.measure(list(conflicts.values()), answers[: len(conflicts)], categories)
         if single:
@@ -122,17 +138,22 @@ def score(group: list[Subject], args: argparse.Namespace) -> None:
             }
             result = cue_conflict.with_single_cues(result, correct, chance=100 / len(categories))
         protocol = read_json(subject.result(probe))["protocol"] if subject.result(probe).exists() else {"name": probe}
-        stamp = {"encoder": subject.identity, "task": described, "protocol": protocol}
+        stamp = {"format": runs.FORMAT, "encoder": subject.identity, "task": described, "protocol": protocol}
         path = subject.result(args.name or "shape-bias" + ending)
-        evaluation.is_stored(path, stamp)  # which refuses to replace a result of another kind
-        write_json(path, result := result | {"epoch": subject.epoch, "probe": probe, **stamp})
+        result |= {"epoch": subject.epoch, "probe": probe, **stamp, "overlap": copied, "code": code.record(subject.cfg)}
+        # It is quick, so it is always measured. A stored result that differs from it is set aside.
+        stored = evaluation.is_stored(path, stamp, code, subject, args.afresh)
+        if not stored or read_json(path) | {"code": None} != result | {"code": None}:
+            evaluation.write_result(path, result)
         if result["shape_bias"] is None:
             say(f"{subject.folder} gets no shape bias: {result['reason']}")
         report({"run": str(subject.folder), "name": path.stem, **result})
 
 
 def main(argv: list[str]) -> None:
-    args = parse(argv)
+    parser = make_parser()
+    args = parser.parse_intermixed_args(argv)
+    flags.require_each_flag_once(parser, argv)
     if args.probe and not args.stimuli:
         raise UserError("--probe names an ImageNet probe, which goes with --stimuli")
     everyone = subjects.from_flags(args, own_data=bool(args.stimuli), with_kept=False)

@@ -19,17 +19,9 @@ import runs
 from data import Loader, Sampler, random_batch
 from disk import replacing, write_text
 from frames import Frames, Origin
+from identity import Trace, commit, source_digest
 from messages import UserError, say, size_text
-from models import nearby
 from presets import Config
-
-MAX_STEPS = 10**8
-
-
-def check_learner(cfg: Config) -> None:
-    """Build the learner without its weights, so that a wrong --arch is found before the data is decoded."""
-    with torch.device("meta"):
-        learners.LEARNERS[cfg.learner](cfg)
 
 
 def kept_for_backward(cfg: Config, precision: str) -> int:
@@ -78,10 +70,9 @@ def prepare(
     frames: Frames,
     args: argparse.Namespace,
     nproc: int,
+    trace: Trace,
     resumed: bool,
 ) -> None:
-    if cfg.steps > MAX_STEPS:
-        raise UserError(f"the run has {cfg.steps:,} steps, and the limit is {MAX_STEPS:,}")
     sampler = Sampler(cfg, frames)
     device = hardware.pick_device(args.device)
     precision = args.precision or hardware.pick_precision(device)
@@ -92,11 +83,6 @@ def prepare(
         f"({cfg.mode}), {cfg.epochs} epochs of {cfg.steps_per_epoch:,} steps, batch {cfg.batch_size}"
     )
     say(f"device: {nproc} x {hardware.describe(device)}, {precision}. Run folder: {run}")
-    if cfg.ess_distance is not None:
-        share = positive_share(frames, cfg.ess_distance, cfg.ess_angle or 0.0)
-        say(
-            f"ESS: {100 * share:.3g}% of frame pairs are positive, within {cfg.ess_distance:g} m and {cfg.ess_angle:g}°"
-        )
     if cfg.moco_k and cfg.moco_k > (smallest := min(map(len, sampler.pools))):
         say(f"note: the queue ({cfg.moco_k:,}) is longer than the data ({smallest:,}): frames meet their own old keys")
     if resumed:
@@ -111,19 +97,15 @@ def prepare(
     machine = {"device": hardware.describe(device), "processes": nproc, "precision": precision}
     machine |= {"python": platform.python_version(), "opencv": cv2.__version__}
     machine |= {name: version(name) for name in ("torch", "torchvision", "numpy", "pillow")}
-    runs.write_config(run, cfg, data, machine, args.dry_run)
+    scripts = Path(__file__).parent
+    code = {"commit": commit(scripts), "source": source_digest(scripts), "trace": trace}
+    runs.write_config(run, cfg, {"data": data, "code": code, "machine": machine, "dry_run": args.dry_run})
+    if not args.dry_run:
+        with replacing(run / "seen.npy") as file:
+            np.save(file, np.unique(np.concatenate([store.keys for store in frames.stores])))
     write_text(run / "schedule.csv", schedule_table(sampler))
-    with replacing(run / "preview.png") as file:
+    with replacing(run / "preview.png", frames.private) as file:
         preview(sampler, frames).save(file, "PNG", compress_level=1)
-
-
-def positive_share(frames: Frames, metres: float, degrees: float) -> float:
-    """The share of pairs of frames that ESS counts as positive: exact up to 2,000 frames, then from a sample."""
-    assert frames.poses is not None
-    rows = np.random.default_rng(0).choice(len(frames), min(len(frames), 2000), replace=False)
-    poses, recording = torch.from_numpy(frames.poses[rows]), torch.from_numpy(frames.recording[rows])
-    positive = nearby(poses, poses, metres, degrees) & (recording[:, None] == recording)
-    return int(positive.fill_diagonal_(False).sum()) / (len(rows) * (len(rows) - 1))
 
 
 def schedule_table(sampler: Sampler) -> str:

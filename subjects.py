@@ -1,7 +1,6 @@
 """Which encoders an evaluation scores: those of runs, their untrained starts, or outside weights."""
 
 import argparse
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ import flags
 import presets
 import runs
 from curricula import kept_epochs
+from identity import file_digest
 from messages import UserError, say
 from presets import Config
 
@@ -25,6 +25,8 @@ class Subject:
     weights: Path | None  # None is the encoder at initialisation
     epoch: int | None  # of pretraining
     suffix: str = ""  # of its results' names
+    run_format: int | None = None  # None for outside weights
+    key: str | None = None  # which encoder to take, of several in one file
 
     def result(self, name: str) -> Path:
         return self.folder / "eval" / f"{name}{self.suffix}.json"
@@ -34,8 +36,7 @@ class Subject:
         """It changes with the weights, so that a stored result is never taken for another encoder's."""
         if self.weights is None:
             return f"untrained {self.cfg.arch}, seed {self.cfg.seed}"
-        with self.weights.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return file_digest(self.weights) + (f" {self.key}" if self.key else "")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -44,9 +45,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--untrained", action="store_true", help="score the same architecture and seed at initialisation instead")
     add("--pretrained", type=flags.path, help="outside weights: a torchvision state dict, MoCo's checkpoint or ours")
     add("-a", "--arch", help="of --pretrained")
+    add("--weights-key", metavar="NAME", help="which encoder to take, where --pretrained holds several")
+    for flag in ("mean", "std"):
+        add(f"--{flag}", type=flags.ranged(float, 0.0 if flag == "mean" else 1e-3, 1), nargs=3, metavar=("R", "G", "B"),
+            help="that --pretrained was trained with; default: what the file says, or else ImageNet's")  # fmt: skip
     add("--out", type=flags.path, help="the folder for the results of --pretrained")
     add("--image-size", type=flags.ranged(int, 16, flags.MAX_IMAGE_SIZE), help="default: the run's, or 224")
     add("--preset", choices=presets.PRESETS, help="whose probe and house sets to use; default: the run's")
+    add = parser.add_argument_group("stored results").add_argument
+    add("--afresh", action="store_true", help="set aside the stored result of this name, and score again")
+    add("--allow-overlap", action="store_true", help="score test images that were trained on, and mark the result")
 
 
 def from_flags(args: argparse.Namespace, own_data: bool, with_kept: bool) -> list[Subject]:
@@ -57,7 +65,13 @@ def from_flags(args: argparse.Namespace, own_data: bool, with_kept: bool) -> lis
             raise UserError(f"there is no file {args.pretrained}")
         preset = args.preset or ("paper" if own_data else "demo")
         cfg = presets.resolve("moco", preset, arch=args.arch, image_size=args.image_size or 224)
-        finals = [Subject(args.out, cfg, args.pretrained, None)]
+        import checkpoints
+
+        mean, std = checkpoints.normalisation(args.pretrained) or (cfg.augment.mean, cfg.augment.std)
+        augment = replace(cfg.augment, mean=tuple(args.mean or mean), std=tuple(args.std or std))
+        finals = [Subject(args.out, replace(cfg, augment=augment), args.pretrained, None, key=args.weights_key)]
+    elif args.weights_key or args.mean or args.std:
+        raise UserError("--weights-key, --mean and --std describe --pretrained, and a run knows its own")
     else:
         given = list({run.resolve(): run for run in args.runs}.values())
         dry = [] if args.untrained else [run for run in given if runs.is_dry(run)]  # runs/* takes them in
@@ -101,4 +115,5 @@ def _of_run(run: Path, args: argparse.Namespace) -> Subject:
         raise UserError(f"{run} is a transformer's, whose positions fit {cfg.image_size} px only: drop --image-size")
     if args.preset:
         cfg = replace(cfg, preset=args.preset, probe=presets.resolve(cfg.learner, args.preset).probe)
-    return Subject(run, replace(cfg, image_size=args.image_size or cfg.image_size), run / "backbone.pt", cfg.epochs)
+    cfg = replace(cfg, image_size=args.image_size or cfg.image_size)
+    return Subject(run, cfg, run / "backbone.pt", cfg.epochs, run_format=runs.read_config(run)["format"])

@@ -21,7 +21,7 @@ from encoders import average_running_statistics
 from frames import Frames
 from measures import Tally, sharpness, spread
 from messages import Stopped, UserError, duration, say
-from presets import Config, from_plain
+from presets import Config
 from transformer import Block
 from workers import default_workers
 
@@ -133,7 +133,9 @@ def train(device: torch.device, cfg: Config, frames: Frames, run: Path, args: ar
             return
         runs.append_log(run, log[-1])
         if len(log) in kept:
-            checkpoints.save_encoder(runs.kept_encoder(run, len(log)), learner.encoder)
+            checkpoints.save_encoder(
+                runs.kept_encoder(run, len(log)), learner.encoder, cfg.augment.mean, cfg.augment.std
+            )
         if runs.is_collapsed(log) and (step == cfg.steps or not runs.is_collapsed(log[-2:-1])):
             say(f"warning: the features have collapsed (feature_std {line['feature_std']:.4f}): try a lower --lr")
 
@@ -166,7 +168,7 @@ def train(device: torch.device, cfg: Config, frames: Frames, run: Path, args: ar
                 parallel.barrier()  # the others wait until the checkpoint is whole
                 raise Stopped
     if first:
-        checkpoints.save_encoder(run / "backbone.pt", learner.encoder)
+        checkpoints.save_encoder(run / "backbone.pt", learner.encoder, cfg.augment.mean, cfg.augment.std)
 
 
 def resume(run: Path, trainer: Trainer) -> tuple[int, list[dict[str, Any]], Tally]:
@@ -174,7 +176,9 @@ def resume(run: Path, trainer: Trainer) -> tuple[int, list[dict[str, Any]], Tall
     path, step, log, tally = run / "checkpoint.pt", 0, [], Tally()
     if path.exists():
         state = checkpoints.load(path)
-        if not isinstance(state, dict) or "settings" not in state or from_plain(state["settings"]) != trainer.cfg:
+        started_with = runs.read_config(run)
+        settings = state.get("settings") if isinstance(state, dict) else None
+        if not settings or any(started_with.get(name, value) != value for name, value in settings.items()):
             raise UserError(f"{path} is not of the run that {run / 'config.json'} describes")
         trainer.learner.load_state_dict(state["learner"])
         trainer.optimizer.load_state_dict(state["optimizer"])

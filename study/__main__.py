@@ -15,6 +15,7 @@ import signal
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -23,12 +24,24 @@ import presets
 from curricula import CURRICULA
 from disk import cache_root, locked
 from flags import ranged
+from identity import Stale, set_aside
 from messages import UserError, duration, exit_with, report, say, size_text
 from study import grid, jobs, plan, pool
 from study.grid import DATASETS, Study
+from study.inputs import Inputs
 from study.plan import Choice
 
-SET_BY_THE_GRID = ("--learner", "--curriculum", "--mode", "--preset", "--seed", "--out", "--data", "--dry-run")
+SET_BY_THE_GRID = (
+    "--learner",
+    "--curriculum",
+    "--mode",
+    "--preset",
+    "--seed",
+    "--out",
+    "--data",
+    "--dry-run",
+    "--afresh",
+)
 SET_BY_THE_STUDY = (*SET_BY_THE_GRID, "--speed", "--lighting", "--age-order", "--nproc", "--device", "--precision")
 REPORT_SECONDS = 300  # between rebuilds of the report while the study runs
 
@@ -48,6 +61,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--flags", action="append", default=[], metavar="TEXT",
         help="more flags for pretrain.py: '--epochs 50' for all, or after the name of a learner or dataset "
              "for its runs: 'videomae: --arch vit-base', 'house: --pattern *.png'")
+    add("--afresh", action="store_true",
+        help="set aside the runs that other code, data or flags made, and train them again")
     add("--curve-points", type=ranged(int, 1, 100),
         help="encoders scored along each run of Tables 2 and 3; default: 4 (demo), 2 (smoke), 1 (paper)")
 
@@ -149,7 +164,7 @@ def carry_out(out: Path, todo: list[str], args: argparse.Namespace, machine: lis
     say(f"each job's messages go to {out / 'logs'}")
     failed, beyond = {}, []  # seconds that each job took beyond its estimated training
     reported = time.monotonic()
-    with closing(pool.run(out, todo, pool.staff(out, scout, lanes[: len(todo)]), machine)) as ending:
+    with closing(pool.run(out, todo, pool.staff(out, scout, lanes[: len(todo)]), machine, args.afresh)) as ending:
         for done, (job, error, seconds) in enumerate(ending, 1):
             expected = training.pop(job, 0.0)
             if error:
@@ -170,19 +185,32 @@ def carry_out(out: Path, todo: list[str], args: argparse.Namespace, machine: lis
 def prepare(out: Path, study: Study, args: argparse.Namespace) -> list[str]:
     """Add this call's choice to the plan. Returns the jobs of this call that are not done."""
     before = plan.load(out) if (out / plan.FILE).exists() else None
+    if before:
+        study = replace(study, kept_defaults=before.study.kept_defaults, hold_out=before.study.hold_out)
     if before and before.study != study:
         if any((out / name).exists() for name in ("runs", "data")):
-            plan.require_same_study(out, before.study, study)
+            try:
+                plan.require_same_study(out, before.study, study)
+            except Stale:
+                if not args.afresh or args.plan:
+                    raise
+                set_aside(*out.glob("[!.]*"))
+                before, study = None, study_of(args)
         else:  # nothing has come of the earlier flags
             before = None
     seeds = args.seeds or (2 if args.preset == "smoke" else 3)
     planned, order = plan.make(study, Choice(seeds, args.tables, args.learners, args.curricula), before)
-    if before:
+    if before and not args.afresh:
         plan.require_same_schedules(out, before, planned)
     plan.save(out, planned, plan_file(out, args).name)
-    todo = [job for job in order if not jobs.is_done(out, planned, job)]
+    inputs = Inputs(out, planned)
+    done = [job for job in order if jobs.is_done(out, planned, job)]
+    unchecked = [job for job in done if not inputs.is_checked(job)]
+    todo = unchecked + [job for job in order if job not in done]
     count = sum(job in planned.runs for job in order)
     say(f"preset {study.preset}: {count:,} runs and {len(order) - count} surveys of the data; {len(todo):,} jobs to do")
+    if unchecked:
+        say(f"{len(unchecked):,} finished jobs are checked first, since their code, data or files have changed")
     return todo
 
 
@@ -194,14 +222,16 @@ def main(argv: list[str]) -> int:
         report({"report": str(write_report(out, args))})
         return 0
     if args.job:
-        return int(jobs.attempt(out, plan.load(out), args.job, machine) is not None)
+        return int(jobs.attempt(Inputs(out, plan.load(out)), args.job, machine, args.afresh) is not None)
 
     study = study_of(args)
     require_free_or_study(out)
     with locked(out / ".lock", f"another process is running the study in {out}"):
         todo = prepare(out, study, args)
         if args.list:
-            sys.stdout.writelines([command(out, job, machine) + "\n" for job in todo])
+            sys.stdout.writelines(
+                [command(out, job, [*machine, "--afresh"] if args.afresh else machine) + "\n" for job in todo]
+            )
         if args.plan and todo:
             announce(out, todo, args)[0].close()
         if args.list or args.plan:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from study import grid, stats, wording
-from study.grid import Block
-from study.plan import UNTRAINED
+from study.grid import UNTRAINED, Block
 from study.results import Results, Sample, differing
 from study.sheets import Cell, Table, Value
 

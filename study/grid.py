@@ -21,9 +21,11 @@ PARTS = (
     *("S1", "S2", "S3", "S4", "age", "controls", "figS1", "figS2", "figS3", "figS4", "figS5"),
 )
 OWN = "own"
+UNTRAINED = "untrained"
 MAIN_CURRICULA = ("blur", "movement", "lighting", "complexity")
 HOUSE_EDGE_TARGET = 0.09  # where the house's age groups overlap; its oldest infants see next to nothing at 0.05
 TRAINING_DATA = ("house", "saycam", "homeview")
+LABELLED_DATA = ("imagenet", "toybox", "ssv2", "ucf101")
 DATASETS = {
     "house": "House100K",
     "saycam": "SAYCam-S",
@@ -44,9 +46,14 @@ class Study:
     data: dict[str, str] = field(default_factory=dict)  # the user's folders, by their flag; the house is the rest
     flags: list[str] = field(default_factory=list)  # for pretrain.py; "NAME: ..." is for one learner or dataset
     curve_points: int = 1
+    hold_out: bool = True  # where one folder gives both the training and the test data
+    kept_defaults: dict[str, dict[str, float]] = field(default_factory=dict)  # by learner, from an earlier release
 
     def flags_of(self, learner: str, data: str) -> Flags:
         found = [f"--data={self.data[data]}"] if data in self.data else []
+        if self.hold_out and data in self.data and self.data[data] in [self.data.get(name) for name in LABELLED_DATA]:
+            found.append("--hold-out")
+        found += [f"--{name.replace('_', '-')}={value}" for name, value in self.kept_defaults.get(learner, {}).items()]
         for whom, words in map(split_flags, self.flags):
             found += words if whom in ("", learner, data) else []
         return ("--learner", learner, "--preset", self.preset, *found)
@@ -119,6 +126,13 @@ def task_flags(study: Study, task: str) -> Flags:
     spec, folder = TASKS[task], study.data.get(TASKS[task].dataset)
     if task == SHAPE:
         return (f"--stimuli={folder}", *spec.flags) if folder else ()
+    for data in TRAINING_DATA:  # a folder that is trained on too must be read in the same way
+        if (
+            folder
+            and study.data.get(data) == folder
+            and (pattern := pretrain.parse([*study.flags_of("moco", data)]).pattern)
+        ):
+            spec = replace(spec, flags=(*TASKS[task].flags, f"--pattern={pattern}"))
     return (*((f"--data={folder}", *spec.flags) if folder else spec.stand_in_flags), "--name", result_name(study, task))
 
 
@@ -152,6 +166,11 @@ def arms(*names: str) -> dict[str, Flags]:
     return {name: ARMS[name] for name in names}
 
 
+def lighting_arm(name: str) -> str:
+    """A user's folder may have the name of a mode, which the report would treat as that mode."""
+    return f"lightings/{name}" if name in (*ARMS, UNTRAINED) else name
+
+
 def modes(study: Study, part: str, learner: str, curriculum: str, data: str = "house") -> Block:
     """One learner under one curriculum in all five modes, beside its untrained encoder."""
     tasks: tuple[str, ...] = CLIP_TASKS if presets.is_video(learner) else IMAGE_TASKS
@@ -179,7 +198,7 @@ def main_paper(study: Study, lightings: Sequence[str], speeds: Sequence[float]) 
 
     by_speed: dict[str, Flags] = {f"{speed:g}": ("--speed", f"{speed:g}") for speed in speeds}
     yield Block("fig7a", "ess", "none", "house", by_speed, ("imagenet",), "speed")
-    by_lighting: dict[str, Flags] = {name: (f"--lighting={name}",) for name in lightings}
+    by_lighting: dict[str, Flags] = {lighting_arm(name): (f"--lighting={name}",) for name in lightings}
     yield Block("fig7b", "ess", "none", "house", by_lighting, ("imagenet",), "lighting", ("--cos",), one_seed=True)
 
 

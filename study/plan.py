@@ -12,14 +12,14 @@ import pretrain
 import runs
 from curricula import CURRICULA, epoch_settings, kept_epochs, schedule_digest
 from disk import read_json, write_json
+from identity import Stale
 from messages import UserError
 from presets import PAPER, Config
 from study import grid
-from study.grid import Block, Study
+from study.grid import UNTRAINED, Block, Study
 
-FORMAT = 1
+FORMAT = 2
 FILE = "study.json"
-UNTRAINED = "untrained"
 # These reach a model only through the setting of each step, so runs that differ in them can be compared.
 ORDERING = ("curriculum", "mode", "speeds", "speed", "lightings", "lighting", "age_order", "save_every")
 SURVEYS = {
@@ -75,8 +75,12 @@ def load(out: Path, name: str = FILE) -> Plan:
         raise UserError(f"{out} holds no study: it has no study.json")
     saved = read_json(path)
     try:
-        if saved.pop("format") > FORMAT:
+        if (saved_format := saved.pop("format")) > FORMAT:
             raise UserError(f"{path} was written by a later version: upgrade")
+        if saved_format == 1:  # its further seeds must be trained as its first ones were
+            settings = [run["settings"] for run in saved["runs"].values()]
+            kept = {each["learner"]: runs.defaults_kept(each, saved_format) for each in settings}
+            saved["study"] |= {"kept_defaults": kept, "hold_out": False}
         saved["study"], saved["blocks"] = Study(**saved["study"]), [Block(**block) for block in saved["blocks"]]
         return Plan(**saved | {"runs": {name: Planned(**run) for name, run in saved["runs"].items()}})
     except (AttributeError, KeyError, TypeError) as error:
@@ -95,7 +99,7 @@ def require_same_study(out: Path, before: Study, now: Study) -> None:
         if was != new
     ]
     if changes:
-        raise UserError(f"{out} holds another study ({'; '.join(changes)}): repeat its flags, or give another --out")
+        raise Stale(f"{out} holds another study ({'; '.join(changes)}): repeat its flags, or give another --out")
 
 
 @lru_cache(1024)
@@ -124,9 +128,9 @@ def require_same_schedules(out: Path, before: Plan, now: Plan) -> None:
             and before.runs[name].schedule != run.schedule
             and runs.is_started(run_folder(out, name))
         ):
-            raise UserError(
+            raise Stale(
                 f"the {run.settings['curriculum']} curriculum has changed since {run_folder(out, name)} was trained: "
-                "give another --out, or delete that curriculum's runs"
+                "undo that, or give another --out"
             )
 
 

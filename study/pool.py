@@ -19,8 +19,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from messages import Stopped, exit_with, explain, say
+from identity import Stale
+from messages import Stopped, UserError, exit_with, explain, say
 from study import jobs, plan
+from study.inputs import Inputs
 from workers import cores
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -81,7 +83,7 @@ def staff(out: Path, scout: Worker, environments: Sequence[dict[str, str]]) -> l
 
 
 def run(
-    out: Path, todo: Sequence[str], idle: list[Worker], machine: list[str]
+    out: Path, todo: Sequence[str], idle: list[Worker], machine: list[str], afresh: bool
 ) -> Generator[tuple[str, str | None, float], None, None]:
     """Do the jobs in order, side by side. Yields each as it ends, with its error if any and its seconds."""
     waiting = deque(todo)
@@ -91,12 +93,15 @@ def run(
             while waiting and idle:
                 worker, job = idle.pop(0), waiting.popleft()
                 busy[worker] = job, time.monotonic()
-                worker.ask(job=job, machine=machine)
+                worker.ask(job=job, machine=machine, afresh=afresh)
             ready = select.select(list(busy), [], [], HEARTBEAT)[0]
             for job, _ in [] if ready else busy.values():
                 say(f"  {job}: {_last_line(plan.log_file(out, job))}")
             for worker in ready:
                 answer, (job, began) = worker.answer(), busy.pop(worker)
+                if answer.get("stale"):  # more runs would only add to a study that cannot be finished
+                    idle.append(worker)
+                    raise UserError(answer["error"])
                 if answer.get("died"):
                     jobs.record_failure(out, job, answer["error"])
                 on_gpu = "CUDA_VISIBLE_DEVICES" in worker.lane  # whose state cannot be trusted after a failure
@@ -132,30 +137,30 @@ def serve(argv: list[str]) -> None:
         os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
-    planned = plan.load(out, Path(argv[0]).name)
+    inputs = Inputs(out, plan.load(out, Path(argv[0]).name))
     while True:
         request = requests.get()
         try:
-            answer = _handle(out, planned, request)
+            answer = _handle(inputs, request)
         except (KeyboardInterrupt, Stopped):
             os._exit(130)
         except Exception as error:
-            answer = {"error": explain(error) or f"{type(error).__name__}: {error}"}
+            answer = {"error": explain(error) or f"{type(error).__name__}: {error}", "stale": isinstance(error, Stale)}
         answers.write(json.dumps(answer) + "\n")
         gc.collect(1)
 
 
-def _handle(out: Path, planned: plan.Plan, request: dict[str, Any]) -> dict[str, Any]:
+def _handle(inputs: Inputs, request: dict[str, Any]) -> dict[str, Any]:
     if "job" not in request:
         from study.estimate import measure
 
-        return {"error": None, **measure(out, planned, **request)}
-    path = plan.log_file(out, request["job"])
+        return {"error": None, **measure(inputs.out, inputs.plan, **request)}
+    path = plan.log_file(inputs.out, request["job"])
     path.parent.mkdir(exist_ok=True)
     with path.open("a") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-    return {"error": jobs.attempt(out, planned, **request)}
+    return {"error": jobs.attempt(inputs, **request)}
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """report.html, with each table and figure as files beside it. It is a pure function of the --out folder."""
 
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -113,6 +114,12 @@ def introduction(results: Results, margin: float) -> str:
     if faults := sum(bool(run.fault or run.reason or run.collapsed) for run in results.runs.values()):
         link = f'<a href="#faults">{faults} of the runs</a>'
         lines.append(f'<p class="warning">Missing, unfinished, failed or collapsed: {link}.</p>')
+    if unchecked := sum(run.unchecked for run in results.runs.values()):
+        lines.append(
+            f'<p class="warning">{unchecked} of the runs are marked <b>unchecked</b>: their code, data or files have '
+            "changed or moved since they were scored, or they are of format 1, which did not record its code. "
+            "The study's own command checks all but the last kind.</p>"
+        )
     lines.append(
         "<p><b>dev</b> is the developmental order and <b>anti</b> its reverse; <b>early</b> and <b>late</b> hold its "
         "first and last setting; <b>shuffled</b> has dev's steps in random order. All get the same budget. "
@@ -169,6 +176,7 @@ def write(out: Path, margin: float = 1.0, embed_frames: bool = False) -> Path:
             else:
                 files[out / "figures" / f"{item.name}.svg"] = charts.as_svg(item)
         files[out / "report.html"] = "".join(page) + "</html>\n"
+        private = any(not picture.stat().st_mode & stat.S_IROTH for picture in out.glob("data/*/*.png"))
         for path, text in files.items():
-            write_text(path, text)
+            write_text(path, text, private=private and "data:image" in text)
     return out / "report.html"

@@ -8,8 +8,7 @@ from typing import Any
 from curricula import DEFAULT_LIGHTING
 from study import charts, grid, wording
 from study.charts import Dots, Figure, Line, Panel
-from study.grid import Block
-from study.plan import UNTRAINED
+from study.grid import UNTRAINED, Block
 from study.results import Results, Sample
 
 Reading = Callable[[dict[str, Any]], float]  # of one line of a log

@@ -8,8 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from study import grid, plan, published, wording
-from study.grid import Block
-from study.plan import UNTRAINED
+from study.grid import UNTRAINED, Block
 from study.results import Results, Sample
 from study.sheets import PAPERS, Cell, Table, Value
 

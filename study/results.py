@@ -1,20 +1,22 @@
 """The run folders, read back. Only here are seeds gathered, and only those of runs that are alike."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import runs
 from disk import read_json
+from identity import Trace, changed_parts, file_digest
 from messages import UserError
-from presets import from_plain
+from presets import Protocol, from_plain
 from study import grid, plan
-from study.grid import Block
-from study.jobs import is_done
-from study.plan import ORDERING, UNTRAINED, Plan
+from study.grid import UNTRAINED, Block
+from study.inputs import Inputs
+from study.plan import ORDERING, Plan
 from study.sheets import Value
 from study.stats import mean_and_error
 
@@ -29,6 +31,8 @@ class Run:
     facts: Facts = field(default_factory=dict)
     log: list[dict[str, Any]] = field(default_factory=list)
     scores: dict[str, Any] = field(default_factory=dict)  # by file name; None for a damaged file
+    unchecked: bool = False  # nothing shows that today's code and data would give its scores
+    outdated: frozenset[str] = frozenset()  # scores of other weights than those that the folder holds now
 
     @property
     def collapsed(self) -> bool:
@@ -43,9 +47,32 @@ def _score(path: Path) -> dict[str, Any] | None:
     return score if isinstance(score, dict) else None
 
 
-def read_run(out: Path, planned: Plan, name: str) -> Run:
+class Versions:
+    """Numbers the versions of the code, so that traces which agree within their tolerance give equal facts."""
+
+    def __init__(self) -> None:
+        self.known: list[Trace] = []
+
+    def of(self, trace: Trace, *parts: str) -> int:
+        trace = {part: trace[part] for part in parts or trace}
+        for number, known in enumerate(self.known):
+            if known.keys() == trace.keys() and not changed_parts(known, trace):
+                return number
+        self.known.append(trace)
+        return len(self.known) - 1
+
+
+def outdated_scores(folder: Path, scores: dict[str, Any]) -> frozenset[str]:
+    digests = {file_digest(path) for path in [folder / "backbone.pt", *folder.glob("encoders/*.pt")]}
+    trained = {name: score for name, score in scores.items() if score and score.get("epoch")}
+    return frozenset(name for name, score in trained.items() if score["encoder"] not in digests)
+
+
+def read_run(inputs: Inputs, versions: Versions, name: str) -> Run:
+    out, planned = inputs.out, inputs.plan
     folder, failure = plan.run_folder(out, name), plan.failure_file(out, name)
-    reason = failure.read_text(errors="replace") if failure.exists() and not is_done(out, planned, name) else ""
+    checked = inputs.is_checked(name)
+    reason = failure.read_text(errors="replace") if failure.exists() and not checked else ""
     if not runs.is_finished(folder):
         return Run(name, "failed" if reason else "unfinished" if runs.is_started(folder) else "missing", reason)
     try:
@@ -57,9 +84,19 @@ def read_run(out: Path, planned: Plan, name: str) -> Run:
         facts = {key: value for key, value in runs.plain(from_plain(saved)).items() if key not in (*ORDERING, "seed")}
         facts |= {f"data ({part})": digest for part, digest in saved["data"]["fingerprint"].items()}
         facts["precision"] = saved["machine"]["precision"]
+        if "code" in saved:  # the views differ between modes, so they are compared among one mode's seeds only
+            facts["code"] = versions.of(saved["code"]["trace"], "encoder", "optimiser", "losses", "updates")
+            facts[f"code of the views ({saved['mode']} {saved['schedule']})"] = versions.of(
+                saved["code"]["trace"], "views"
+            )
+        scores = {path.stem: _score(path) for path in (folder / "eval").glob("*.json")}
+        for score in scores.values():
+            if score and "code" in score:
+                score["code"] = versions.of(score["code"]["trace"])
+        outdated = frozenset() if checked else outdated_scores(folder, scores)
     except (UserError, KeyError, TypeError) as error:
         return Run(name, "damaged", str(error))
-    return Run(name, "", reason, facts, log, {path.stem: _score(path) for path in (folder / "eval").glob("*.json")})
+    return Run(name, "", reason, facts, log, scores, not checked or "code" not in saved, outdated)
 
 
 def differing(all_facts: Iterable[Facts]) -> list[str]:
@@ -110,8 +147,10 @@ class Results:
                 continue
             values.append(float(value))
             names.append(run.name)
-            all_facts.append(facts if arm == UNTRAINED else run.facts | facts)
+            lacking["unchecked"] += run.unchecked
+            lacking["tested on training images"] += facts.pop("leaked", False)
             lacking["collapsed"] += run.collapsed and arm != UNTRAINED  # kept: leaving it out would flatter its mode
+            all_facts.append(facts if arm == UNTRAINED else run.facts | facts)
         if changed := differing(all_facts):
             return Sample([], [], {}, f"not averaged: seeds differ in {', '.join(changed)}")
         note = ", ".join(f"{count} {what}" for what, count in lacking.items() if count)
@@ -164,11 +203,15 @@ class Results:
 def read_score(run: Run, name: str, key: str, k: str | None) -> tuple[float | str, Facts]:
     if name not in run.scores:
         return "failed" if run.reason else "not scored", {}
+    if name in run.outdated:
+        return "scored with other weights", {}
     try:
         score = run.scores[name]
         value = score["retrieval"][k] if k else score[key]
-        facts = {"test data": score["task"]["fingerprint"], "protocol": score["protocol"]}
-        facts |= {"precision in evaluation": score["precision"]} if "precision" in score else {}
+        protocol = json.loads(json.dumps(asdict(Protocol("")))) | score["protocol"]
+        facts = {"test data": score["task"]["fingerprint"], "protocol": protocol}
+        facts |= {f"{part} in evaluation": score[part] for part in ("precision", "code") if part in score}
+        facts["leaked"] = score.get("overlap", {}).get("leaked", False)
         return "undefined" if value is None else float(value), facts
     except (KeyError, TypeError, ValueError):
         return "damaged", {}
@@ -176,4 +219,5 @@ def read_score(run: Run, name: str, key: str, k: str | None) -> tuple[float | st
 
 def read(out: Path) -> Results:
     planned = plan.load(out)
-    return Results(out, planned, {name: read_run(out, planned, name) for name in planned.runs})
+    inputs, versions = Inputs(out, planned), Versions()
+    return Results(out, planned, {name: read_run(inputs, versions, name) for name in planned.runs})

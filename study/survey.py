@@ -153,7 +153,8 @@ def write_survey(study: Study, name: str, path: Path) -> None:
         data = load(study, name, "age", match_edges=True)[1]
         found = edge_survey(data) | {"people": people_survey(data)}
     else:
-        found = edge_survey(load(study, name, "complexity")[1])
+        data = load(study, name, "complexity")[1]
+        found = edge_survey(data)
         pictures = sampled(load(study, name, "none", EDGE_SIZE)[1])
         strips["edges"] = edge_examples(pictures, found["edges"]["median"])
         if name == "house":
@@ -167,6 +168,6 @@ def write_survey(study: Study, name: str, path: Path) -> None:
                 listed[figure][title] = [[caption, f"{figure}-{row}-{i}.png"] for i, (caption, _) in enumerate(tiles)]
                 for (_, file_name), (_, picture) in zip(listed[figure][title], tiles, strict=True):
                     side = min(len(picture), EDGE_SIZE if figure == "edges" else TILE)
-                    with replacing(path.with_name(file_name)) as file:
+                    with replacing(path.with_name(file_name), data.private) as file:
                         file.write(encoded(resize(picture, side, side)))
         write_json(path, found | {"pictures": listed})

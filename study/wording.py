@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from study import grid
-from study.grid import DATASETS, TASKS, Block, Study
-from study.plan import UNTRAINED
+from study.grid import DATASETS, TASKS, UNTRAINED, Block, Study
 
 LEARNERS = {
     "moco": "MoCo",

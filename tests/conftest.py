@@ -1,6 +1,11 @@
+import io
+import json
 import os
+import re
+import shutil
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +31,45 @@ def run_script(script, *args, **options):
     return subprocess.run(command(script, *args), capture_output=True, text=True, timeout=300, **options)
 
 
+def copy_of_the_code(folder):
+    """Of the scripts and their packages, to be edited as a user would."""
+    folder.mkdir(exist_ok=True)
+    for path in ROOT.iterdir():
+        if path.suffix in (".py", ".sh"):
+            shutil.copy(path, folder)
+        elif (path / "__init__.py").exists():
+            shutil.copytree(path, folder / path.name)
+    return folder
+
+
+def edit(path, old, new):
+    assert path.read_text().count(old) == 1
+    path.write_text(path.read_text().replace(old, new))
+
+
+def save_photos(root, counts, seed=0):
+    """Three classes that differ in how fine their blocks are, with `counts[split]` pictures of each."""
+    rng = np.random.default_rng(seed)
+    for split, count in counts.items():
+        for blocks in (1, 4, 24):
+            for i in range(count):
+                save_image(root / split / f"blocks{blocks}" / f"{i}.png", scene(rng, 48, blocks)[:40])
+    return root
+
+
+def call_script(script, *words):
+    """Run a script's main on the CPU in this process, and return its result lines. A later flag replaces an earlier."""
+    words = [part for word in words for part in (word.split() if isinstance(word, str) else [str(word)])]
+    flags, current = {"": [], "--device": ["--device", "cpu"], "--precision": ["--precision", "float32"]}, ""
+    for word in words:
+        if re.match("--?[a-z]", word):
+            current, flags[word] = word, []
+        flags[current].append(word)
+    with redirect_stdout(io.StringIO()) as printed:
+        script.main([word for group in flags.values() for word in group])
+    return [json.loads(line) for line in printed.getvalue().splitlines()]
+
+
 def save_image(path, pixels):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(np.asarray(pixels).clip(0, 255).astype(np.uint8)).save(path)
@@ -38,12 +82,15 @@ def scene(rng, size, blocks):
 
 @pytest.fixture(scope="session")
 def film(tmp_path_factory):
-    """Two recordings of 64 frames with poses, in-between frames and two darker lightings. Some are cluttered."""
+    """Two recordings of 64 frames with poses, in-between frames and two darker lightings. The view changes every 8."""
     root, rng = tmp_path_factory.mktemp("film"), np.random.default_rng(0)
     rows = ["file,x,y,z,qx,qy,qz,qw"]
     for recording in "ab":
         for i in range(64):
-            name, frame = f"{recording}/{i}.png", scene(rng, 32, 8 if i // 8 % 2 else 2)
+            blocks = 8 if i // 8 % 2 else 2
+            if i % 8 == 0:
+                view = scene(rng, 32, blocks)
+            name, frame = f"{recording}/{i}.png", (3 * view + scene(rng, 32, blocks)) // 4
             save_image(root / name, frame)
             save_image(root / "between" / name, frame[::-1])
             save_image(root / "lightings/dim" / name, frame // 2)

@@ -1,16 +1,13 @@
 import json
 import re
-import shutil
 import subprocess
 import sys
 
-from conftest import ROOT
+from conftest import ROOT, copy_of_the_code
 
 
 def test_the_worked_examples_train_when_pasted_into_a_copy(film, tmp_path):
-    for path in ROOT.glob("*.py"):
-        shutil.copy(path, tmp_path)
-    shutil.copytree(ROOT / "house", tmp_path / "house")
+    copy_of_the_code(tmp_path)
     examples = re.findall(r"# at the end of (\S+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
     assert len(examples) == 4
     for name, code in examples:

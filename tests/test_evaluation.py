@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from conftest import run_script, same_weights, save_image, scene, settings, weights
+from conftest import call_script, run_script, same_weights, save_image, save_photos, scene, settings, weights
 from PIL import Image
 from torchvision import transforms
 
@@ -31,12 +31,7 @@ CPU = torch.device("cpu")
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
     """Three classes that differ in how fine their blocks are. No batch or process count divides 39 or 21."""
-    root, rng = tmp_path_factory.mktemp("sets") / "photos", np.random.default_rng(0)
-    for split, count in (("train", 13), ("val", 7)):
-        for blocks in (1, 4, 24):
-            for i in range(count):
-                save_image(root / split / f"blocks{blocks}" / f"{i}.png", scene(rng, 48, blocks)[:40])
-    return root
+    return save_photos(tmp_path_factory.mktemp("sets") / "photos", {"train": 13, "val": 7})
 
 
 @pytest.fixture(scope="module")
@@ -48,18 +43,13 @@ def trained(film, tmp_path_factory):
 
 
 @pytest.fixture
-def call(trained, photos, tmp_path, monkeypatch, capsys):
+def call(trained, photos, tmp_path, monkeypatch):
     """Run a script's main among fresh copies of the runs and the photos, and return its result lines."""
     shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
     shutil.copytree(photos, tmp_path / "photos")
     monkeypatch.chdir(tmp_path)
 
-    def run(script, flags):
-        capsys.readouterr()
-        script.main([*flags.split(), "--device", "cpu", "--precision", "float32"])
-        return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-
-    return run
+    return call_script
 
 
 def test_kept_final_and_untrained_encoders_are_each_scored_once(call, tmp_path, monkeypatch):

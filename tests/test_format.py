@@ -1,24 +1,30 @@
 """Run folders of every released format must open in every later release. Never regenerate these archives.
 
-Each holds 24 small frames with poses, an ESS run on them that was stopped within its second epoch, and the
-same run finished and scored. The weights were rounded coarsely so that the archive is small.
+format-1 holds 24 small frames with poses, an ESS run on them that was stopped within its second epoch, and the same
+run finished and scored. format-1-defaults holds what rests on defaults that have changed since: a stopped Temp-MoCo
+run on photos, val/ and a recycle bin included, and a study with one finished run. Their weights were made coarse so
+that the archives are small.
 """
 
+import csv
 import json
 import shutil
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, call_script, weights
 
 import linear_eval
 import pretrain
 import runs
 from messages import UserError
+from study.__main__ import main as study
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
-    shutil.unpack_archive(ROOT / "tests/fixtures/format-1.tar.xz", tmp_path, filter="data")
+def stored(request, tmp_path, monkeypatch):
+    shutil.unpack_archive(
+        ROOT / f"tests/fixtures/{getattr(request, 'param', 'format-1')}.tar.xz", tmp_path, filter="data"
+    )
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -37,9 +43,39 @@ def test_a_stopped_run_of_format_1_resumes_and_evaluates(stored, capsys):
 def test_a_finished_run_of_format_1_keeps_its_result_and_scores_the_same_again(stored, capsys):
     before = json.loads((stored / "finished/eval/frames.json").read_text())
     for name in ("frames", "again"):
-        linear_eval.main(["finished", "--data", "frames", "--name", name, "--precision", "float32"])
+        linear_eval.main(["finished", "--data", "frames", "--name", name, "--precision", "float32", "--no-refit-norms"])
         result = json.loads(capsys.readouterr().out)
         assert (result["top1"], result["retrieval"]) == (before["top1"], before["retrieval"])
+    assert json.loads((stored / "finished/eval/.set-aside/1/frames.json").read_text()) == before
+
+
+@pytest.mark.parametrize("stored", ["format-1-defaults"], indirect=True)
+def test_a_run_of_format_1_goes_on_with_its_own_files_and_defaults_and_its_score_is_marked(stored):
+    call_script(pretrain, (stored / "flags.txt").read_text(), "--out stopped")
+    state = weights(stored / "stopped", "checkpoint.pt")
+    assert (state["step"], state["settings"]["moco_m"]) == (4, 0.99)
+    assert runs.read_config(stored / "stopped")["data"]["frames"] == 2 * (8 + 4 + 2)
+    (result,) = call_script(linear_eval, "stopped --data photos")
+    assert result["n_test"] == 8 and result["overlap"]["pretraining"] is None
+    with pytest.raises(UserError, match=r"moco_m is 0\.99 there and 0\.999 here"):
+        call_script(pretrain, (stored / "flags.txt").read_text(), "--out stopped --moco-m 0.999")
+
+
+@pytest.mark.parametrize("stored", ["format-1-defaults"], indirect=True)
+def test_a_study_of_format_1_reports_and_trains_further_seeds_as_it_did_the_first(stored):
+    def dev_row():
+        study(["--report", "--out", "study"])
+        with (stored / "study/tables/table-3.csv").open() as file:
+            return next(row for row in csv.DictReader(file) if row["Mode"] == "dev")
+
+    top1 = json.loads((stored / "study/runs/house-moco-complexity-dev-seed0/eval/objects.json").read_text())["top1"]
+    row = dev_row()
+    assert float(row["House objects (%)"]) == pytest.approx(top1) and row["House objects (%): note"] == "1 unchecked"
+    study("--preset smoke --tables 3 --learners moco --curve-points 1 --out study --seeds 2 --list".split())
+    job = "house-moco-complexity-dev-seed1"
+    assert study(["--out", "study", "--job", job, "--precision", "float32", "--device", "cpu"]) == 0
+    assert runs.settings_of(stored / "study/runs" / job).moco_m == 0.99
+    assert dev_row()["House objects (%): note"].startswith("not averaged")  # until the old score is made again
 
 
 def test_a_run_of_a_later_format_asks_for_an_upgrade(stored):

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from conftest import ROOT, run_script, same_weights, save_image, settings, weights
+from conftest import ROOT, call_script, run_script, same_weights, save_image, settings, weights
 from PIL import Image
 
 import checkpoints
@@ -38,8 +38,8 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def train(run, film, flags=""):
-    machine = ["--device", "cpu", "--precision", "float32"]
-    pretrain.main(["--preset", "smoke", "--data", str(film), "--out", str(run), *machine, *flags.split()])
+    for line in call_script(pretrain, "--preset smoke --data", film, "--out", run, flags):
+        print(json.dumps(line))
     return runs.read_log(run)
 
 
@@ -53,6 +53,8 @@ def given(monkeypatch):
     batches, step = Given(), training.Trainer.step
 
     def watched(trainer, batch):
+        if sys._getframe(1).f_code.co_name != "train":  # the tiny steps that identify the code
+            return step(trainer, batch)
         batches.append(batch)
         if batch.step == batches.stop_at:
             signal.raise_signal(signal.SIGTERM)
@@ -139,7 +141,7 @@ def test_each_curriculum_reaches_the_model_with_workers_and_after_a_resume(
     curriculum, stages, mode, marked, tmp_path, given, monkeypatch
 ):
     monkeypatch.setitem(PAPER, "moco", PAPER["moco"] | {"augment": PAPER["videomae"]["augment"]})  # bare pixels
-    flags = f"--curriculum {curriculum} --mode {mode} --workers 3 --epochs 12 --steps-per-epoch 2 -b 15"
+    flags = f"--curriculum {curriculum} --mode {mode} --workers 3 --epochs 12 --steps-per-epoch 2 -b 15 --film"
     given.stop_at = 8
     with pytest.raises(Stopped):
         train(tmp_path, marked, flags)

@@ -269,7 +269,7 @@ def test_a_study_survives_a_kill_and_a_failed_run_and_then_has_nothing_to_do(tmp
 def test_a_worker_ends_with_the_study_even_in_the_middle_of_a_job(tmp_path):
     main([*SLICE, "--out", str(tmp_path), "--list"])
     worker, job = pool.Worker(tmp_path / plan.FILE, {}), "house-ess-speed-2-seed0"
-    worker.ask(job=job, machine=[])
+    worker.ask(job=job, machine=[], afresh=False)
     while not plan.log_file(tmp_path, job).exists():
         assert worker.process.poll() is None
         time.sleep(0.01)

@@ -13,6 +13,7 @@ import pytest
 from disk import read_json
 from study import charts, plan, published, report, sheets
 from study.grid import Study
+from study.inputs import Inputs
 from study.plan import Choice
 from study.result_tables import convergence, stage_drop
 from study.sheets import Table, Value
@@ -44,7 +45,14 @@ def fabricate(out, choice, study=None, score=usual_score, line=usual_line):
         folder, settings = plan.run_folder(out, name), run.settings
         (folder / "eval").mkdir(parents=True)
         (folder / "backbone.pt").touch()
-        more = {"format": 1, "data": {"fingerprint": {"frames": "f"}}, "machine": {"precision": "float32"}}
+        code = {"trace": {"encoder": [1], "optimiser": [1], "losses": [1], "updates": [1], "views": [1]}}
+        more = {
+            "format": 2,
+            "code": code,
+            "schedule": run.schedule,
+            "data": {"fingerprint": {"frames": "f"}},
+            "machine": {"precision": "float32"},
+        }
         (folder / "config.json").write_text(json.dumps(settings | more))
         (folder / "log.jsonl").write_text(
             "".join(json.dumps(line(settings, e)) + "\n" for e in range(settings["epochs"]))
@@ -61,6 +69,11 @@ def fabricate(out, choice, study=None, score=usual_score, line=usual_line):
             result |= {"task": {"fingerprint": "t"}, "protocol": {"name": "quick"}}
             (folder / "eval" / f"{file}.json").write_text(json.dumps(result))
     return out
+
+
+@pytest.fixture(autouse=True)
+def made_up_runs_count_as_checked(monkeypatch):
+    monkeypatch.setattr(Inputs, "is_checked", lambda inputs, job: not plan.failure_file(inputs.out, job).exists())
 
 
 @pytest.fixture

@@ -1,0 +1,61 @@
+"""Whether a job's code, data and files are still those that it last ended with.
+
+This looks at sizes and times only, so it is quick. A job that fails the check is done again, and the scripts then
+compare contents: they find that nothing is to do, score anew, or refuse.
+"""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import pretrain
+from identity import digest, source_digest
+from study import grid, plan
+from study.plan import Plan
+
+
+def files_stamp(root: Path) -> str:
+    """Of a file, or of every file under a folder but hidden ones and those of studies and runs."""
+    if not root.is_dir():
+        return digest(root.exists() and (root.stat().st_size, root.stat().st_ctime_ns))
+    stamps, visited = [], set()
+    for folder, folders, files in os.walk(root, followlinks=True):
+        is_output = plan.FILE in files or "schedule.csv" in files
+        if is_output or os.path.realpath(folder) in visited:
+            folders.clear()
+            continue
+        visited.add(os.path.realpath(folder))
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths = [f"{folder}/{name}" for name in sorted(files) if not name.startswith(".")]
+        stats = map(os.stat, filter(os.path.exists, paths))
+        stamps.append(digest((paths, [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats])))
+    return digest(stamps)
+
+
+class Inputs:
+    """The code and the data as they are now. Each folder is looked at once."""
+
+    def __init__(self, out: Path, planned: Plan) -> None:
+        self.out, self.plan = out, planned
+        self.source, self.files_stamp = source_digest(Path(pretrain.__file__).parent), cache(files_stamp)
+        self.parser = pretrain.make_parser()
+
+    def stamp(self, job: str) -> str:
+        data = self.plan.study.data
+        if run := self.plan.runs.get(job):
+            args = self.parser.parse_args(run.flags)
+            paths = [args.data, args.poses, *(data.get(grid.TASKS[task].dataset) for task in run.tasks + run.untrained)]
+        else:
+            paths = [data.get(name) for name in grid.TRAINING_DATA]
+        return digest((self.source, sorted({self.files_stamp(Path(path)) for path in paths if path})))
+
+    def with_outputs(self, job: str) -> str:
+        folder = plan.run_folder(self.out, job)
+        files = sorted([*folder.glob("backbone.pt"), *folder.glob("encoders/*.pt"), *folder.glob("eval/*.json")])
+        return self.stamp(job) + digest([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+
+    def record(self, job: str) -> Path:
+        return self.out / "logs" / f"{job}.checked"
+
+    def is_checked(self, job: str) -> bool:
+        return self.record(job).exists() and self.record(job).read_text() == self.with_outputs(job)

@@ -1,0 +1,135 @@
+"""Test images never reach training, and copies of frames never reach other users."""
+
+import errno
+import json
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from conftest import call_script, save_photos
+from PIL import Image
+
+import features
+import linear_eval
+import pretrain
+import runs
+from contents import picture_key
+from media import read_image
+from messages import UserError
+from study.__main__ import main as study
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def train(flags):
+    call_script(pretrain, "--preset smoke --epochs 2 --out run", flags)
+    return runs.read_config(Path("run"))["data"]["frames"]
+
+
+def test_pretraining_on_a_split_folder_leaves_val_unseen(tmp_path, capsys):
+    save_photos(tmp_path / "photos", {"train": 8, "val": 4})
+    assert train("--data photos") == 24 and "left out: 12 " in capsys.readouterr().err
+    assert call_script(linear_eval, "run --data photos")[0]["overlap"] == {
+        "pretraining": 0,
+        "probe": 0,
+        "leaked": False,
+    }
+
+
+def test_one_unsplit_folder_is_refused_until_its_test_third_is_held_out(tmp_path):
+    save_photos(tmp_path / "photos", {".": 9})
+    assert train("--data photos") == 27
+    with pytest.raises(UserError, match=r"9 of the 9 test examples.*--hold-out"):
+        call_script(linear_eval, "run --data photos")
+    assert call_script(linear_eval, "run --data photos --untrained")[0]["overlap"]["pretraining"] == 0
+    (marked,) = call_script(linear_eval, "run --data photos --allow-overlap")
+    assert marked["overlap"] == {"pretraining": 9, "probe": 0, "leaked": True}
+    assert train("--data photos --hold-out --afresh") == 18
+    assert call_script(linear_eval, "run --data photos")[0]["overlap"]["pretraining"] == 0
+
+
+def test_a_study_holds_out_unasked(tmp_path):
+    save_photos(tmp_path / "photos", {".": 9})
+    flags = "--preset smoke --tables 2 --learners moco --curricula blur --house photos --toybox photos --out study"
+    study([*flags.split(), "--list"])
+    assert study(["--out", "study", "--job", "walk-moco-blur-dev-seed0"]) == 0
+    assert runs.read_config(tmp_path / "study/runs/walk-moco-blur-dev-seed0")["data"]["frames"] == 18
+
+
+@pytest.mark.parametrize(("into", "part"), [("frames", "pretraining"), ("photos/train/blocks4", "probe")])
+def test_a_few_copies_are_counted_and_more_are_refused_under_any_name_or_format(into, part, tmp_path):
+    save_photos(tmp_path / "photos", {"train": 8, "val": 40})
+    shutil.copytree(tmp_path / "photos/train/blocks24", tmp_path / "frames")
+    shutil.copytree(tmp_path / "photos/train/blocks4", tmp_path / "frames/more")
+    (tmp_path / into / "link.png").symlink_to(tmp_path / "photos/val/blocks4/0.png")
+    train("--data frames")
+    overlap = call_script(linear_eval, "run --data photos")[0]["overlap"]
+    assert overlap[part] == 1 and not overlap["leaked"]
+    Image.open(tmp_path / "photos/val/blocks4/1.png").save(tmp_path / into / "again.bmp")
+    train("--data frames --afresh")
+    with pytest.raises(UserError, match=r"2 of the 120 test examples, such as photos/val/blocks4/0\.png"):
+        call_script(linear_eval, "run --data photos")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_jpeg_keeps_its_key_under_other_metadata_and_loses_it_with_one_pixel(seed, tmp_path):
+    pixels, keys = np.random.default_rng(seed).integers(0, 128, (24, 24, 3), np.uint8), []
+    for options, change in (({}, 0), ({"comment": b"\xff\xda mine", "dpi": (300, 300)}, 0), ({}, 100)):
+        pixels[seed, seed] += change
+        Image.fromarray(pixels).save(path := tmp_path / "a.jpg", **options)
+        keys.append(picture_key(path.read_bytes(), lambda: read_image(path)))  # noqa: B023
+    assert keys[0] == keys[1] != keys[2]
+
+
+@pytest.mark.parametrize("closed", [None, "..", ".", "blocks4", "blocks4/0.png"])
+def test_copies_of_frames_are_no_more_open_than_their_source(closed, tmp_path, monkeypatch):
+    monkeypatch.setenv("VISUAL_CURRICULA_CACHE", str(tmp_path / "cache"))
+    with tempfile.TemporaryDirectory(dir="/tmp") as above:  # pytest's own folders are closed to other users
+        photos = save_photos(Path(above) / "photos", {".": 5})
+        for path in [Path(above), *Path(above).rglob("*")]:
+            path.chmod(0o755)
+        train(f"--data {photos}")
+        if closed:
+            (photos / closed).chmod(0o700)
+        train(f"--data {photos} --afresh")
+    (frames,) = (tmp_path / "cache/frames").glob("*/frames.bin")
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in (frames.parent, tmp_path / "run/preview.png")]
+    usual = [stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "run", tmp_path / "run/config.json")]
+    assert modes == ([0o700, 0o600] if closed else usual)
+
+
+def test_a_full_disk_is_refused_each_time_and_features_never_lie_in_a_sparse_file(tmp_path, monkeypatch):
+    save_photos(tmp_path / "photos", {"train": 80, "val": 4})
+    train("--data photos")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100_000))
+        for _ in range(2):
+            with pytest.raises(UserError, match="keeping the features needs"):
+                call_script(linear_eval, "run --data photos")
+    mapped, memmap = [], np.memmap
+
+    def watched(path, *args, **options):
+        if "training" in path.name and path.stat().st_size > 100_000:
+            mapped.append(path.stat().st_blocks * 512 >= path.stat().st_size)
+            raise OSError(errno.ENOSPC, "stop here")
+        return memmap(path, *args, **options)
+
+    monkeypatch.setattr(features.np, "memmap", watched)
+    with pytest.raises(OSError, match="stop here"):
+        call_script(linear_eval, "run --data photos")
+    assert mapped == [True]
+
+
+def test_our_own_backbone_is_scored_outside_its_run_with_its_own_normalisation(film, tmp_path):
+    save_photos(tmp_path / "photos", {"train": 8, "val": 4})
+    train(f"--data {film} --learner simclr-tt")
+    shutil.copy(tmp_path / "run/backbone.pt", tmp_path / "copy.pt")
+    call_script(linear_eval, "--pretrained copy.pt --arch small --image-size 32 --preset smoke --data photos --out o")
+    assert json.loads((tmp_path / "o/eval/photos.json").read_text())["protocol"]["mean"] == [0.5] * 3
