@@ -4,19 +4,28 @@ import hashlib
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 import house
+from companions import Tree
 from disk import read_json
-from messages import UserError, say
-from sources import VIDEOS, entries, find, refuse_unreadable, require_folder, walk
+from holdout import (
+    Classes,
+    Examples,
+    examples_of,
+    held_out_third,
+    random_third,
+    refuse_shared_sources,
+    shuffled_by_class,
+)
+from messages import UserError
+from sources import IMAGES, VIDEOS, Contents, entries, find, gather, refuse_unreadable, walk
+from splits import PLAINLY_TEST, lineage, parts, read_name, split_folders, split_of
 from tables import file_key, read_lines, read_table
 
-Examples = list[tuple[str, str]]  # (file under the root, class)
 TRANSFORMATION = re.compile(r"absent|present|hodgepodge|r[xyz](?:plus|minus)|(?<![a-z])t[xyz](?![a-z])")
 CIFAR_RECORD = 3073  # a label, then three planes of 32 x 32
 
@@ -69,6 +78,7 @@ class Task:
     clip: ClipRule | None = None  # each file gives one clip;
     stride: int = 0  # or else each file is a video that gives every stride-th frame; or else it is an image
     whole: bool = False  # the images are framed already, so no margin is cropped
+    left_out: dict[str, int] = field(default_factory=dict, compare=False)  # how many files, for each reason
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2 or not self.test:
@@ -97,117 +107,228 @@ def house_task(name: str, preset: str, image_size: int, labels: str = "category"
     smoke = preset == "smoke"
     if name == "clips":
         size = image_size + image_size % 2
-        return toybox(
-            house.clips(size, instances=3, frames=8) if smoke else house.clips(size), name, True, labels, split
-        )
+        root = house.clips(size, instances=3, frames=8) if smoke else house.clips(size)
+        return toybox(root, name, True, labels, split)
     render = house.objects if name == "objects" else house.cues
     root = render(image_size, instances=6, views=4) if smoke else render(max(image_size, 64))
     return replace(class_folders(root, name), layout="house", whole=True)
 
 
-def open_task(root: Path, clips: bool = False, labels: str = "category", split: str | None = None) -> Task:
-    """`clips`, `labels` and `split` choose among Toybox's tasks."""
-    require_folder(root)
-    name = root.resolve().name
-    near = [root, *(root / folder for folder in entries(root)[1][:20])]
-    if any(folder.lower().endswith("_pivothead") for place in near for folder in entries(place)[1][:5]):
-        return toybox(root, name, clips, labels, split)
-    if labels != "category" or split:
+def open_task(
+    root: Path, clips: bool = False, labels: str = "category", split: str | None = None, pattern: str | None = None
+) -> Task:
+    """`clips`, `labels` and `split` choose among Toybox's tasks. `pattern` picks files as it does for `scan`."""
+    contents, name = gather(root), root.resolve().name
+
+    def locate(*files: str, depth: int = 1) -> Path | None:
+        near = sorted((folder for folder in contents.others if folder.count("/") <= depth), key=lambda f: f.count("/"))
+        return next((root / f / file for f in near for file in files if file in contents.others[f]), None)
+
+    if any(folder.lower().endswith("_pivothead/") and folder.count("/") <= 2 for folder in contents.others):
+        contents.keep_matching(pattern)
+        task = toybox(root, name, clips, labels, split, contents)
+    elif labels != "category" or split:
         raise UserError(f"--labels and --split choose among Toybox's tasks, and {root} is not laid out as Toybox")
-
-    def locate(*files: str) -> Path | None:
-        found = (place / file for place in near for file in files)
-        return next((path for path in found if path.is_file()), None)
-
-    if lists := locate("trainlist01.txt", "testlist01.txt"):
-        return ucf101(root, name, lists.parent)
-    if lists := locate("validation.json", "something-something-v2-validation.json"):
-        return ssv2(root, name, lists)
-    return cifar10(root, name, batch) if (batch := locate("test_batch.bin")) else class_folders(root, name)
+    elif lists := locate("trainlist01.txt", "testlist01.txt", depth=2):
+        contents.keep_matching(pattern)
+        task = ucf101(root, name, lists.parent, contents)
+    elif lists := locate("validation.json", "something-something-v2-validation.json"):
+        contents.keep_matching(pattern)
+        task = ssv2(root, name, lists, contents)
+    elif batch := locate("test_batch.bin"):
+        if pattern:
+            raise UserError(f"--pattern picks among files, but CIFAR-10's images are all in {batch}: remove the flag")
+        return cifar10(root, name, batch)
+    elif len(contents.tree) < 2 and (other := locate("test_batch", "cifar-10-python.tar.gz")):
+        raise UserError(
+            f"{other} is of CIFAR-10's Python version, whose pickles could run code when opened: download and unpack "
+            "the binary version (cifar-10-binary.tar.gz), which has test_batch.bin"
+        )
+    elif len(contents.tree) < 2 and (other := locate("test.bin", "meta", "cifar-100-python.tar.gz")):
+        raise UserError(
+            f"{other} looks like CIFAR-100, which is not read. Of CIFAR, only CIFAR-10's binary version "
+            "(test_batch.bin) is: save any other as pictures in train/ and test/, with a folder a class"
+        )
+    else:
+        task = class_folders(root, name, pattern, contents)
+    if unused := sum(map(len, contents.tree.values())) - len(task.train) - len(task.test):
+        contents.left_out[f"not used by the task on {task.layout}"] = unused
+    return replace(task, left_out=dict(contents.left_out))
 
 
 def by_class(root: Path, folder: Path) -> Examples:
     """Every picture or video under each subfolder of `folder`, labelled by that subfolder."""
-    loose, classes = entries(folder)
-    if loose and (folder != root or not classes):
-        raise UserError(
-            f"{folder} holds files such as {loose[0]} outside any class folder: put each class in a folder of its "
-            "own. A flat ImageNet val/ needs LOC_val_solution.csv beside it"
-        )
-    examples = []
-    for label in classes:
-        prefix, names = (folder / label).relative_to(root).as_posix(), list(walk(folder / label))
-        if not names:
-            raise UserError(f"the class folder {folder / label} holds no images or videos: fill or remove it")
-        refuse_unreadable(folder / label, names)
-        examples += [(f"{prefix}/{name}", label) for name in names]
-    return examples
+    start = folder.relative_to(root)
+    return [((start / label / name).as_posix(), label) for label in entries(folder)[1] for name in walk(folder / label)]
 
 
-def class_folders(root: Path, name: str) -> Task:
-    """train/ and val/ with a folder a class, Kaggle's ImageNet, or class folders alone, which are split at random."""
-    base = root / "ILSVRC/Data/CLS-LOC" if (root / "ILSVRC/Data/CLS-LOC").is_dir() else root
-    train_folder = find(base, "train")
-    test_folder = next(filter(None, (find(base, each) for each in ("val", "valid", "validation", "test"))), None)
-    if not train_folder and not test_folder:
-        layout, (train, test) = "class folders, a random third held out", random_third(by_class(root, root))
-    elif not train_folder or not test_folder:
-        raise UserError(
-            f"{base} needs both train/ and val/, but has only {(train_folder or test_folder or base).name}/"
-        )
-    elif (table := find(root, "LOC_val_solution.csv")) and not entries(test_folder)[1]:
-        layout, train, test = "Kaggle's ImageNet", by_class(root, train_folder), kaggle_val(root, test_folder, table)
+def _unlabelled(folder: Path, names: list[str]) -> UserError:
+    return UserError(
+        f"{folder} holds files such as {names[0]} outside any class folder: put each class in a folder of its own. "
+        "A flat val/ needs LOC_val_solution.csv beside it, or val_annotations.txt in it. If the test images have "
+        "no labels, give the training folder as --data"
+    )
+
+
+def _classes(contents: Contents, tree: Tree, splits: dict[str, str]) -> tuple[Classes, set[str]]:
+    """The classes and their folders. They are at the first level, other than a split's, that has several names."""
+    root = contents.root
+    levels = {folder: [above for above in lineage(folder) if above not in splits] for folder in tree}
+    level = 0
+    while len({parts(above[level])[-1] for above in levels.values() if len(above) > level}) == 1 and any(
+        len(above) > level + 1 for above in levels.values()
+    ):
+        level += 1
+    classes: Classes = defaultdict(dict)
+    for folder, above in levels.items():
+        if len(above) > level:
+            classes[parts(above[level])[-1]][folder] = tree[folder]
+        elif splits or len(tree) == 1:
+            raise _unlabelled(root / folder, tree[folder])
+        else:
+            contents.leave_out(folder, "outside any class folder")
+    return classes, {above[level] for above in levels.values() if len(above) > level}
+
+
+def _refuse_empty_classes(contents: Contents, class_paths: set[str], filled: set[str]) -> None:
+    parents = {("", *lineage(folder))[-2] for folder in class_paths}
+    for folder in contents.others:
+        if folder and folder not in filled and ("", *lineage(folder))[-2] in parents:
+            raise UserError(f"the class folder {contents.root / folder} holds no images or videos: fill or remove it")
+
+
+def _refuse_half_a_split(root: Path, classes: Classes, class_paths: set[str]) -> None:
+    """train/ may be a class, but not as the only folder, or as the only one that has folders inside."""
+    for path in class_paths:
+        for above in lineage(path):
+            name = parts(above)[-1]
+            only_nested = above == path and [label for label, tree in classes.items() if len(tree) > 1] == [name]
+            if read_name(name) == ("train", ()) and (above != path or only_nested):
+                raise UserError(
+                    f"{root} needs both train/ and val/, but has only {above}. To hold out a third of that, give "
+                    f"--data {root / above}"
+                )
+
+
+def class_folders(root: Path, name: str, pattern: str | None = None, contents: Contents | None = None) -> Task:
+    """Split folders with a folder a class or a table of labels, or class folders alone, with a third held out."""
+    contents = contents or gather(root)
+    splits = split_folders(contents.tree)
+    filled = {above for folder in contents.tree for above in lineage(folder)}
+    contents.keep_matching(pattern)
+    sides = _two_sides(contents, splits) if splits else {}
+    contents.leave_out_companions(pattern)
+    contents.require_files(pattern)
+    others = [file for file in contents.names() if not file.endswith(IMAGES)]
+    refuse_unreadable(root, others)
+    videos = sum(file.lower().endswith(VIDEOS) for file in others)
+    if 0 < videos < sum(map(len, contents.tree.values())):
+        raise UserError(f"{root} holds both images and videos: pick one kind, as in --pattern '*.jpg'")
+
+    trained = {folder: names for folder, names in contents.tree.items() if sides.get(folder, "train") == "train"}
+    tested = {folder: names for folder, names in contents.tree.items() if folder not in trained}
+    if splits and not (trained and tested):
+        raise UserError(f"{root} needs files in both train/ and val/: give a --pattern that matches some in each")
+    classes, class_paths = _classes(contents, trained, splits)
+    if not pattern:
+        _refuse_empty_classes(contents, class_paths, filled)
+    if not splits:
+        _refuse_half_a_split(root, classes, class_paths)
+        how, train, test = held_out_third(root, classes, min(class_paths).count("/") - 1)
+        layout = f"class folders, {how}"
+    elif listed := _listed_test(contents, tested, classes, pattern):
+        train, (layout, test) = examples_of(classes), listed
+    elif len(tested) == 1 and classes.keys().isdisjoint(parts(flat := next(iter(tested)))):
+        raise _unlabelled(root / flat, tested[flat])
     else:
-        layout, train, test = "class folders", by_class(root, train_folder), by_class(root, test_folder)
-        if odd := {label for _, label in train} ^ {label for _, label in test}:
-            raise UserError(f"{train_folder} and {test_folder} must have the same classes, but only one has {min(odd)}")
-    kinds = {file.lower().endswith(VIDEOS) for file, _ in train + test}
-    if len(kinds) > 1:
-        raise UserError(f"{root} holds both images and videos: keep one kind")
-    return Task(name, layout, root, train, test, clip=UCF101_CLIP if True in kinds else None)
+        test_classes = _classes(contents, tested, splits)[0]
+        if odd := classes.keys() ^ test_classes.keys():
+            both = " and ".join(str(root / (split_of(next(iter(side)), splits) or "")) for side in (trained, tested))
+            raise UserError(f"{both} must have the same classes, but only one has {min(odd)}")
+        _refuse_two_levels_of_classes(root, classes, test_classes, class_paths, splits)
+        refuse_shared_sources(root, classes, test_classes)
+        layout, train, test = "class folders", examples_of(classes), examples_of(test_classes)
+    return Task(name, layout, root, train, test, clip=UCF101_CLIP if videos else None)
 
 
-def kaggle_val(root: Path, folder: Path, table: Path) -> Examples:
-    label_of: dict[str, str] = {}
-    for line, (image, boxes) in read_table(table, ["ImageId", "PredictionString"]):
+def _two_sides(contents: Contents, splits: dict[str, str]) -> dict[str, str]:
+    """Keep the training split and one held-out split, val/ if there is one. Returns each kept folder's role."""
+    roles = set(splits.values())
+    if "train" not in roles:
+        raise UserError(f"{contents.root} needs both train/ and val/, but has only {next(iter(splits))}")
+    held = [parts(folder)[-1] for folder, role in splits.items() if role == ("val" if "val" in roles else "test")]
+    chosen, sides = min(held, key=lambda name: (not PLAINLY_TEST.fullmatch(name), len(name))).lower(), {}
+    for folder in list(contents.tree):
+        split = split_of(folder, splits)
+        if split is None:
+            contents.leave_out(folder, "outside the split folders")
+        elif splits[split] == "train" or parts(split)[-1].lower() == chosen:
+            sides[folder] = splits[split]
+        else:
+            contents.leave_out(folder, f"in {parts(split)[-1]}/, since {chosen}/ is the test set")
+    return sides
+
+
+def _refuse_two_levels_of_classes(
+    root: Path, train: Classes, test: Classes, class_paths: set[str], splits: dict[str, str]
+) -> None:
+    """a/train/cat with a/val/cat may be the class a, or the class cat of one of several datasets."""
+    for path in sorted(class_paths):
+        label = parts(path)[-1]
+        inner = [{parts(folder)[-1] for folder in side[label] if folder not in splits} for side in (train, test)]
+        counted_from_one = all(re.fullmatch(r"\D*\d{1,4}", name) for name in inner[0])
+        if not split_of(path, splits) and len(inner[0]) > 1 and inner[0] == inner[1] and not counted_from_one:
+            raise UserError(
+                f"{root} has folders both above and below its splits that could be the classes, such as {label} and "
+                f"{min(inner[0])}: give one dataset, as in --data {root / path}"
+            )
+
+
+def _listed_test(contents: Contents, tree: Tree, classes: Classes, pattern: str | None) -> tuple[str, Examples] | None:
+    """The layout and the examples of a flat test folder whose labels are in a table."""
+    root, folder = contents.root, next(iter(tree))
+    if len(tree) > 1:
+        return None
+    above = [root / each for each in ("", *lineage(folder)) if contents.others[each]]
+    if table := next(filter(None, (find(each, "LOC_val_solution.csv") for each in above)), None):
+        layout, rows = "Kaggle's ImageNet", list(read_table(table, ["ImageId", "PredictionString"]))
+    elif table := next(filter(None, (find(each, "val_annotations.txt") for each in above)), None):
+        layout, rows = "Tiny ImageNet", []
+        for line, text in enumerate(read_lines(table), 1):
+            image, *rest = re.findall(r'[^\s,;|"]+', text) or [""]
+            if image.lower().endswith(IMAGES):
+                rows.append((line, [image, " ".join(rest)]))
+    else:
+        return None
+    spelling, label_of = {label.lower(): label for label in classes}, {}
+    for line, (image, cells) in rows:
         key = Path(file_key(image)).stem
-        if key in label_of or not boxes:
-            raise UserError(f"{table}, line {line}: {image} " + ("already has a row" if boxes else "has no class"))
-        label_of[key] = boxes.split()[0].lower()
-    files = {Path(file_key(file)).stem: file for file in entries(folder)[0]}
-    for odd in sorted(files.keys() ^ label_of.keys()):
-        raise UserError(f"{table} has no row for {files[odd]}" if odd in files else f"{folder} lacks {odd}, of {table}")
-    return [((folder / file).relative_to(root).as_posix(), label_of[key]) for key, file in files.items()]
+        if key in label_of or not cells:
+            raise UserError(f"{table}, line {line}: {image} " + ("already has a row" if cells else "has no class"))
+        if (label := cells.split()[0].lower()) not in spelling:
+            raise UserError(f"{table}, line {line}: the class {label} is not among the training classes")
+        label_of[key] = spelling[label]
+    files = {file_key(file).rpartition(".")[0]: file for file in tree[folder]}
+    if unlisted := files.keys() - label_of.keys():
+        raise UserError(f"{table} has no row for {files[min(unlisted)]}: add one, with the name and then the class")
+    if not pattern and (absent := label_of.keys() - files.keys()):
+        raise UserError(f"{root / folder} lacks {min(absent)}, of {table}")
+    return layout, [(folder + file, label_of[key]) for key, file in files.items()]
 
 
-def shuffled_by_class(examples: Examples) -> Iterable[Examples]:
-    classes = defaultdict(list)
-    for i in np.random.default_rng(0).permutation(len(examples)):
-        classes[examples[i][1]].append(examples[i])
-    return classes.values()
-
-
-def random_third(examples: Examples) -> tuple[Examples, Examples]:
-    """Hold out 33% of each class, the same for every run."""
-    test = {example for each in shuffled_by_class(examples) for example in each[: round(0.33 * len(each))]}
-    return [example for example in examples if example not in test], [each for each in examples if each in test]
-
-
-def toybox(root: Path, name: str, clips: bool, labels: str, split: str | None) -> Task:
+def toybox(
+    root: Path, name: str, clips: bool, labels: str, split: str | None, contents: Contents | None = None
+) -> Task:
     """As images (section 5.3 of the main paper), or as clips (the video study)."""
-    examples, instance, unnamed = [], {}, []
-    for file in walk(root):
+    examples, instance = [], {}
+    for file in (contents or gather(root)).names():
         # A few files are misnamed, so the object is read from the folder's name.
         of_object = re.fullmatch(r"([a-z]+)_(\d+)_pivothead", Path(file).parent.name.lower())
         if of_object and file.lower().endswith(VIDEOS):
             found = TRANSFORMATION.search(Path(file).stem.lower())
-            if found is None:
-                unnamed.append(file)
-            elif clips or found[0] != "absent":
+            if found and (clips or found[0] != "absent"):
                 examples.append((file, of_object[1] if labels == "category" else found[0]))
                 instance[file] = int(of_object[2])
-    if unnamed:
-        say(f"note: {len(unnamed)} videos name no transformation and are left out: {', '.join(unnamed[:5])}")
     if (split or ("objects" if labels == "category" else "random")) == "random":
         train, test = random_third(examples)
     else:
@@ -223,9 +344,9 @@ def toybox(root: Path, name: str, clips: bool, labels: str, split: str | None) -
 class Videos:
     """The videos under a folder, by name without the ending, wherever they were unpacked."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.files = {Path(file_key(file)).stem: file for file in walk(root) if file.lower().endswith(VIDEOS)}
+    def __init__(self, contents: Contents) -> None:
+        self.root = contents.root
+        self.files = {Path(file_key(file)).stem: file for file in contents.names() if file.lower().endswith(VIDEOS)}
 
     def get(self, name: str, where: str) -> str:
         if (file := self.files.get(Path(file_key(name)).stem)) is None:
@@ -233,9 +354,9 @@ class Videos:
         return file
 
 
-def ucf101(root: Path, name: str, lists: Path) -> Task:
+def ucf101(root: Path, name: str, lists: Path, contents: Contents | None = None) -> Task:
     """Split 1. A video's class is in its name, so the lists' numbers, which only one has, are not needed."""
-    videos, splits = Videos(root), []
+    videos, splits = Videos(contents or gather(root)), []
     for path in (lists / "trainlist01.txt", lists / "testlist01.txt"):
         examples: dict[str, str] = {}
         for line, text in enumerate(read_lines(path), 1):
@@ -254,9 +375,9 @@ def ssv2_class(template: str) -> str | None:
     return SSV2_TEMPLATES.get(re.sub(r"[][]", "", template).lower())
 
 
-def ssv2(root: Path, name: str, validation: Path) -> Task:
+def ssv2(root: Path, name: str, validation: Path, contents: Contents | None = None) -> Task:
     """A random 1,000 videos a class from train, and 100 from validation."""
-    videos, splits = Videos(root), []
+    videos, splits = Videos(contents or gather(root)), []
     for path, most in ((validation.with_name(validation.name.replace("validation", "train")), 1000), (validation, 100)):
         try:
             rows = sorted((str(row["id"]), ssv2_class(row["template"]) or "") for row in read_json(path))
@@ -273,8 +394,11 @@ def ssv2(root: Path, name: str, validation: Path) -> Task:
 def cifar10(root: Path, name: str, batch: Path) -> Task:
     """The test images of the binary version. An example's name is the file's, two slashes and its row."""
     records = np.fromfile(batch, np.uint8)
-    if len(records) % CIFAR_RECORD:
-        raise UserError(f"{batch} is not whole: its size is no multiple of {CIFAR_RECORD} bytes")
+    if len(records) % CIFAR_RECORD or (records[::CIFAR_RECORD] > 9).any():
+        raise UserError(
+            f"{batch} is not whole, or is not CIFAR-10's: it must hold records of {CIFAR_RECORD} bytes, each with a "
+            "label from 0 to 9. CIFAR-100 is not read"
+        )
     file = batch.relative_to(root).as_posix()
     examples = [(f"{file}//{row}", str(label)) for row, label in enumerate(records[::CIFAR_RECORD])]
     return Task(name, "CIFAR-10", root, *random_third(examples), whole=True)

@@ -1,0 +1,89 @@
+"""Which folders are a dataset's training, validation and test splits, judged by their names."""
+
+import fnmatch
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+ROLES = {
+    "train": ("train", "training", "trainval"),
+    "val": ("val", "valid", "validation", "validate", "eval", "evaluation", "dev"),
+    "test": ("test", "testing", "holdout", "heldout"),
+}
+ROLE_OF_WORD = {word: role for role, all_words in ROLES.items() for word in all_words}
+# Words that say nothing of what a folder's pictures show.
+FILLER = r"(?:set|data|dataset|split|image|img|picture|photo|frame|video|clip|file|folder)s?"
+SPLIT_WORD = re.compile(rf"({'|'.join(ROLE_OF_WORD)})(?:{FILLER})?")
+# These are test splits even with no training split beside them. valid/ and test1/ may be a class and a recording.
+PLAINLY_TEST = re.compile(rf"(val|validation|test|testing)[-_ ]?({FILLER}|\d{{4}})?", re.IGNORECASE)
+
+
+def words(name: str) -> list[str]:
+    """The runs of letters, also parted at capitals: segTrain_2017 gives seg and train."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def parts(folder: str) -> list[str]:
+    """a/b/ gives a and b. Here a folder is written as the start of its files' names, so the root is empty."""
+    return folder.split("/")[:-1]
+
+
+def lineage(folder: str) -> list[str]:
+    """a/b/ gives a/ and a/b/."""
+    return [folder[: slash.end()] for slash in re.finditer("/", folder)]
+
+
+def read_name(name: str) -> tuple[str | None, tuple[str, ...]]:
+    """The role that a folder's name suggests, and its other words: seg_train gives train and (seg,)."""
+    roles, others = [], []
+    for word in words(name):
+        if match := SPLIT_WORD.fullmatch(word):
+            roles.append(ROLE_OF_WORD[match[1]])
+        elif not re.fullmatch(FILLER, word):
+            others.append(word)
+    if "train" in roles and "test" in roles:  # as in train_test_split, which holds both
+        return None, ()
+    return roles[0] if roles else None, tuple(others)
+
+
+def split_folders(folders: Iterable[str]) -> dict[str, str]:
+    """The split folders among `folders` and their parents, each with its role: train, val or test.
+
+    A training split needs a held-out one of matching name beside it. So seg_train/ with seg_test/ is a split,
+    while train/ with truck/, or bullet_train/ with test_tube/, are classes.
+    """
+    named: dict[str, dict[str, tuple[str, tuple[str, ...]]]] = defaultdict(dict)
+    for folder in dict.fromkeys(above for each in folders for above in lineage(each)):
+        name = parts(folder)[-1]
+        if SPLIT_WORD.search(name.lower()):
+            role, others = read_name(name)
+            if role:
+                named[folder[: -len(name) - 1]][name] = role, others
+    splits: dict[str, str] = {}
+    for parent, siblings in named.items():
+        trained = {others for role, others in siblings.values() if role == "train"}
+        paired = trained & {others for role, others in siblings.values() if role != "train"}
+        within = split_of(parent, splits)
+        if within and (splits[within] != "train" or not paired):
+            continue
+        for name, (role, others) in siblings.items():
+            if others in paired or (paired and role != "train") or PLAINLY_TEST.fullmatch(name):
+                splits[f"{parent}{name}/"] = role
+    # With splits inside each class folder, one class may have only its training split.
+    known = {(folder.count("/"), parts(folder)[-1]) for folder, role in splits.items() if role == "train"}
+    for parent, siblings in named.items():
+        for name in siblings:
+            if (parent.count("/") + 1, name) in known and not split_of(parent, splits):
+                splits[f"{parent}{name}/"] = "train"
+    return splits
+
+
+def split_of(folder: str, splits: dict[str, str]) -> str | None:
+    """The innermost split folder that is or holds `folder`."""
+    return next((above for above in reversed(lineage(folder)) if above in splits), None)
+
+
+def names_a_folder(pattern: str | None, names: Collection[str]) -> bool:
+    """Whether a path pattern spells out one of these folders' names. Wildcards alone name nothing."""
+    spelled = [part for part in parts((pattern or "").lower()) if part.strip("*?")]
+    return any(fnmatch.fnmatchcase(name.lower(), part) for part in spelled for name in names)
