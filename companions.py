@@ -24,7 +24,8 @@ File = tuple[str, str]  # folder and name
 MASK_WORDS = re.compile(
     r"(mask|map|seg|segmentation|annotation|ann|label|gt|truth|groundtruth|trimap|matte|alpha|semantic|instance)s?"
 )
-DEPTH_WORDS = re.compile(r"(depth|depthmap)s?|disparity|disp|normals")
+DEPTH_WORDS = re.compile(r"(depth|depthmap)s?|disparity|disp")
+NORMAL_WORDS = re.compile(r"normals?")
 THUMBNAIL_WORDS = re.compile(r"(thumb|thumbnail|preview)s?")
 TELLING_WORDS = re.compile(f"{MASK_WORDS.pattern}|{DEPTH_WORDS.pattern}|{THUMBNAIL_WORDS.pattern}|small|medium|large")
 PHOTO_FOLDER = re.compile(r"((jpeg)?images?|imgs?|rgb|colou?r|frames)/")
@@ -42,6 +43,10 @@ class Difference:
 
     def says(self, kind: re.Pattern[str]) -> frozenset[str]:
         return frozenset(term for term in self.has if kind.fullmatch(term.rstrip("/")))
+
+    def says_only(self, kind: re.Pattern[str]) -> bool:
+        """True of thumbs/ and depth/, but not of thumbs_up/ and depth_charge/, which may be classes."""
+        return bool(self.says(kind)) and all(term.startswith(".") for term in self.has - self.says(kind))
 
 
 def folder_terms(folder: str) -> frozenset[str]:
@@ -141,8 +146,8 @@ class Picture:
 def _are_smaller_copies(difference: Difference, pairs: list[tuple[Picture, Picture]]) -> bool:
     if not all(copy.area < picture.area for copy, picture in pairs):
         return False
-    if difference.says(THUMBNAIL_WORDS):  # which may be cropped
-        return True
+    if difference.says_only(THUMBNAIL_WORDS) and all(2 * copy.area < picture.area for copy, picture in pairs):
+        return True  # whatever they show, since thumbnails may be cropped
     if any(copy.distance(picture) > 10 for copy, picture in pairs):
         return False
     matched = sum(copy.distance(picture) for copy, picture in pairs)
@@ -151,19 +156,22 @@ def _are_smaller_copies(difference: Difference, pairs: list[tuple[Picture, Pictu
 
 
 def _are_maps(difference: Difference, pairs: list[tuple[Picture, Picture]]) -> bool:
-    if difference.says(DEPTH_WORDS):
+    beside_photos = any(map(PHOTO_FOLDER.fullmatch, difference.lacks))
+    if difference.says_only(DEPTH_WORDS) or (beside_photos and difference.says_only(NORMAL_WORDS)):
         return all(each.deep or each.is_grey() or each.size == picture.size for each, picture in pairs)
     if all(each.deep and picture.mode == "RGB" and each.size == picture.size for each, picture in pairs):
         return True
-    if difference.says(MASK_WORDS):
-        if all(each.is_grey() and not picture.is_grey() for each, picture in pairs):
+    if difference.says(MASK_WORDS) or difference.says(DEPTH_WORDS):
+        if all(
+            (each.deep and not picture.deep) or (each.is_grey() and not picture.is_grey()) for each, picture in pairs
+        ):
             return True
     elif not all(each.size == p.size and (each.mode != p.mode or 2 * each.bytes < p.bytes) for each, p in pairs):
         return False  # by the headers alone, which spares ordinary folders any decoding
     if not all(each.is_flat() for each, _ in pairs) or 2 * sum(p.is_flat() for _, p in pairs) > len(pairs):
         return False
     beside = all(any(term.endswith("/") for term in terms) for terms in (difference.has, difference.lacks))
-    if not beside or difference.says(MASK_WORDS) or any(map(PHOTO_FOLDER.fullmatch, difference.lacks)):
+    if not beside or difference.says(MASK_WORDS) or beside_photos:
         return True
     # A class of drawings may share its file names with a class of photos, but then not its outlines.
     matched = sum(picture.edges_along(each) for each, picture in pairs)
@@ -188,9 +196,11 @@ def _files_with(difference: Difference, tree: Tree) -> Tree:
     in_folder = frozenset(term for term in has if term.endswith("/"))
     in_name = has - in_folder
     by_folder_alone = not in_name and all(term.endswith("/") for term in lacks)
+    whole_names = difference.says_only(TELLING_WORDS)  # so that mask/ does not take ski_mask/ with it
     found: Tree = {}
     for folder, names in tree.items():
-        if in_folder <= (terms := folder_terms(folder)) and not lacks & terms:
+        terms = frozenset(f"{name}/" for name in parts(folder.lower())) if whole_names else folder_terms(folder)
+        if in_folder <= terms and not lacks & terms:
             found[folder] = [n for n in names if by_folder_alone or (in_name <= (t := name_terms(n)) and not lacks & t)]
     if telling and in_folder:
         return found

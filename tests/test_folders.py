@@ -134,6 +134,14 @@ def test_transport_streams_are_videos_and_typescript_is_not(tmp_path):
     assert scan(tmp_path).names == ["a.MTS", "b.m2ts", "c.ts"]
 
 
+def test_a_folder_of_masks_does_not_take_a_class_of_ski_masks_with_it(tmp_path):
+    for i in range(6):
+        save_image(tmp_path / f"ski_mask/{i}.png", photo(i))
+        save_image(tmp_path / f"sock/{i}.png", photo(i + 10))
+        save_image(tmp_path / f"sock/mask/{i}.png", silhouette(i + 10))
+    assert scan(tmp_path).names == [f"{name}/{i}.png" for name in ("ski_mask", "sock") for i in range(6)]
+
+
 def test_a_nested_between_is_a_recording_unless_it_repeats_the_frames_names(tmp_path):
     assert len(scan(touch(tmp_path, ["day/before/1.png", "day/between/1.png"])).names) == 2
     with pytest.raises(UserError, match=r"move it to .*/between/day"):
@@ -155,6 +163,7 @@ def test_format_1_lists_what_its_runs_began_with(tmp_path):
         ("images/{c}/{i}.jpg", "annotations/{c}/{i}.png", silhouette),
         ("scans/{c}/{i}.png", "outlined/{c}/{i}.png", silhouette),
         ("{c}/rgb/{i}.png", "{c}/depth/{i}.png", grey),
+        ("{c}/rgb/{i}.png", "{c}/normals/{i}.png", lambda seed: 255 - photo(seed)),
         ("{c}/{i}.jpg", "{c}/thumbs/{i}.jpg", small),
         ("{c}/images/{i}.jpg", "{c}/images_2/{i}.jpg", small),
         ("{c}/{word}.jpg", "{c}/{word}_small.jpg", small),
@@ -183,6 +192,7 @@ def test_masks_depth_maps_and_smaller_copies_are_left_out(tmp_path, original, co
         {"mask": photo, "no_mask": lambda i: photo(i + 10)},
         {"cat": silhouette, "map": lambda i: silhouette(i + 10)},
         {"photos": photo, "drawings": lambda i: silhouette(i + 10)},
+        {"palm": photo, "thumbs_up": lambda i: small(i + 10)},
         {"large": photo, "small": lambda i: small(i + 10)},
     ],
 )
