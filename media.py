@@ -2,10 +2,12 @@
 
 import io
 import os
-import struct
+import re
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,10 +18,15 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
 
-from messages import UserError, say
+import containers
+from containers import COLOUR, ORIENTATION
+from messages import UserError
 
 cv2.setNumThreads(0)  # our own workers run side by side, one thread each
 Image.MAX_IMAGE_PIXELS = 125_000_000  # Pillow refuses twice this, which is above any phone's 200 megapixels
+# Pillow warns of large pictures and of broken metadata. Both are read here.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")  # none that calls another program
 # By EXIF orientation. Pillow's exif_transpose also rewrites the other tags, and fails on cameras' odd ones.
 UPRIGHT: dict[Any, Image.Transpose] = {
@@ -31,6 +38,9 @@ UPRIGHT: dict[Any, Image.Transpose] = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+BAND_PIXELS = 4_000_000  # a picture is converted this much at a time, since each step of that makes a copy
+# SAYCam's clock is burnt in at the bottom of the stored picture. eminorhan/baby-vision moves its crop up by this much.
+SAYCAM_SHIFT = 16 / 256
 MAX_BAD_PACKETS = 300  # in a row. OpenCV answers a damaged packet as it does the end of the file
 
 
@@ -42,20 +52,28 @@ class Framing:
     short_side: int
     rotate: int = 0  # degrees, clockwise
     square: bool = True  # False keeps the whole picture
+    shift: float = 0.0  # moves the square towards the edge that was on top before the turn, by this share of short_side
 
     def __call__(self, picture: np.ndarray) -> np.ndarray:
         if self.rotate:
             picture = cv2.rotate(picture, self.rotate // 90 - 1)
+        short = min(picture.shape[:2])
+        if self.square and max(picture.shape[:2]) > 4 * short:  # do not blow up a strip that the crop will drop
+            picture = _crop(picture, min(picture.shape[0], 2 * short), min(picture.shape[1], 2 * short))
         height, width = picture.shape[:2]
-        short = min(height, width)
-        if self.square and max(height, width) > 4 * short:  # do not blow up a strip that the crop will drop
-            return Framing(self.size, self.short_side)(_centre(picture, min(height, 2 * short), min(width, 2 * short)))
         picture = resize(picture, height * self.short_side // short, width * self.short_side // short)
-        return np.ascontiguousarray(_centre(picture, self.size, self.size) if self.square else picture)
+        if self.square:
+            step = self.shift * self.short_side
+            down, right = {0: (-step, 0), 90: (0, step), 180: (step, 0), 270: (0, -step)}[self.rotate]
+            picture = _crop(picture, self.size, self.size, down, right)
+        return np.ascontiguousarray(picture)
 
 
-def _centre(picture: np.ndarray, height: int, width: int) -> np.ndarray:
-    top, left = round((picture.shape[0] - height) / 2), round((picture.shape[1] - width) / 2)
+def _crop(picture: np.ndarray, height: int, width: int, down: float = 0, right: float = 0) -> np.ndarray:
+    """The central part, moved by `down` and `right` pixels as far as the picture allows."""
+    spare_rows, spare_columns = picture.shape[0] - height, picture.shape[1] - width
+    top = min(max(round(spare_rows / 2 + down), 0), spare_rows)
+    left = min(max(round(spare_columns / 2 + right), 0), spare_columns)
     return picture[top : top + height, left : left + width]
 
 
@@ -82,21 +100,72 @@ def encoded(picture: np.ndarray, suffix: str = ".png", options: Sequence[int] = 
     return cv2.imencode(suffix, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR), options)[1].tobytes()
 
 
+@contextmanager
+def enough_memory_for(path: Path | str) -> Iterator[None]:
+    """Refuse the file by name if memory runs out while its picture is worked on. Each library says so its own way."""
+    try:
+        yield
+    except (MemoryError, OSError, RuntimeError, cv2.error) as error:
+        if not _is_out_of_memory(error):
+            raise
+        raise UserError(
+            f"there is not enough memory for the picture in {path}: shrink or remove it, or allow the job more memory"
+        ) from None
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    words = r"(?i)bad_alloc|allocate memory|(insufficient|not enough|out of) memory"
+    return isinstance(error, MemoryError) or re.search(words, str(error)) is not None
+
+
 def read_image(path: Path | str, short_side: int | None = None) -> np.ndarray:
     """Upright sRGB. Given `short_side`, a JPEG several times as large is decoded at a fraction of its size."""
-    with open(path, "rb") as file:
-        try:
-            image: Image.Image = Image.open(file, formats=IMAGE_FORMATS)
-            if image.format == "JPEG":
-                _require_end(file)
-            if short_side:
-                image.draft(None, (2 * short_side, 2 * short_side))
-            image.load()  # which turns a TIFF, and then drops its tag
-            turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation))
-            return _to_rgb(image if turn is None else image.transpose(turn))
-        except (OSError, SyntaxError, ValueError, struct.error, Image.DecompressionBombError) as error:
-            cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
-            raise UserError(f"cannot read {path} ({cause}): replace or remove it") from None
+    with open(path, "rb") as file, enough_memory_for(path):
+        causes = []
+        for version in _with_less_and_less_metadata(file):
+            try:
+                return _decode(version, short_side)
+            except Exception as error:  # damage can surface as almost anything
+                if _is_out_of_memory(error):
+                    raise
+                causes.append("not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error))
+    if kind := containers.real_kind(path, containers.FAILED_COPIES + containers.PICTURE_KINDS):
+        raise UserError(f"cannot read {path}; {kind}")
+    raise UserError(f"cannot read {path} ({causes[-1]}): export it again as JPEG or PNG, or remove it")
+
+
+def _with_less_and_less_metadata(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """The file, then copies of it. Pillow gives up on a PNG or JPEG over broken metadata that viewers pass over."""
+    yield file
+    file.seek(0)
+    if file.read(4).startswith((b"\x89PNG", b"\xff\xd8")):
+        file.seek(0)
+        content = file.read()
+        tried = {len(content)}
+        for keep in ([ORIENTATION, COLOUR], [ORIENTATION], [COLOUR], []):
+            stripped = containers.without_metadata(content, keep)
+            if len(stripped) not in tried:
+                tried.add(len(stripped))
+                yield io.BytesIO(stripped)
+
+
+def _decode(file: IO[bytes], short_side: int | None) -> np.ndarray:
+    image: Image.Image = Image.open(file, formats=IMAGE_FORMATS)
+    if image.format == "JPEG":
+        _require_end(file)
+    if short_side:
+        image.draft(None, (2 * short_side, 2 * short_side))
+    image.load()  # which turns a TIFF, and then drops its tag
+    turn = None
+    with suppress(Exception):  # a viewer shows a picture with unreadable EXIF as it is stored
+        turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation))
+    if turn is not None:
+        image = image.transpose(turn)
+    picture = np.empty((image.height, image.width, 3), np.uint8)
+    rows = max(BAND_PIXELS // image.width, 1)
+    for top in range(0, image.height, rows):
+        picture[top : top + rows] = _to_rgb(image.crop((0, top, image.width, min(top + rows, image.height))))
+    return picture
 
 
 def _require_end(jpeg: IO[bytes]) -> None:
@@ -119,7 +188,7 @@ def _to_rgb(image: Image.Image) -> np.ndarray:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert(opaque)
     elif image.mode == "P":
         image = image.convert("RGB")
-    if profile and (transform := _to_srgb(profile, image.mode)):
+    if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
         image = transform.apply(image)
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
@@ -132,24 +201,30 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
             return None
         flags = ImageCms.Flags.NOCACHE  # so that threads can share the transform
         return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags)
-    except (OSError, ImageCms.PyCMSError):
+    except (OSError, ValueError, ImageCms.PyCMSError):
         return None  # viewers, too, pass over a profile that does not fit the picture
 
 
-@cache
-def _warn_of_old_opencv() -> None:
+def _require_recent_opencv(path: Path | str) -> None:
+    """Colours, HDR and interlacing are left to FFmpeg's scaler, which OpenCV uses rightly from 5.1 and FFmpeg 8."""
+    scaler = re.search(r"swscale: +YES \((?:ver )?(\d+)", cv2.getBuildInformation())
     if (cv2.getVersionMajor(), cv2.getVersionMinor()) < (5, 1):
-        say(
-            f"warning: OpenCV {cv2.__version__} misreads some videos with no error (HD colours up to 4.12, "
-            "interlaced video from 4.13 to 5.0). Install 5.1 or later, and then clear the cache"
-        )
+        found = f"this is OpenCV {cv2.__version__}"
+    elif scaler and int(scaler[1]) < 9:  # the scaler's version in FFmpeg 8
+        found = "this OpenCV was built with an older FFmpeg"
+    else:
+        return
+    raise UserError(
+        f"the video {path} needs OpenCV 5.1 or later with FFmpeg 8 or later, but {found}, which gives wrong pictures. "
+        "Run `pip uninstall opencv-python opencv-python-headless`, then `pip install 'opencv-python-headless>=5.1'`"
+    )
 
 
 class Video:
     """One pass over a video. Its header's frame count is only a hint: frames are decoded to the end."""
 
     def __init__(self, path: Path | str) -> None:
-        _warn_of_old_opencv()
+        _require_recent_opencv(path)
         self.path = path
         # An absolute path, so that FFmpeg cannot take a file's name for an address. As bytes if it is not UTF-8.
         text = str(Path(path).absolute())
@@ -157,8 +232,11 @@ class Video:
         self.capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
         self.rate = self.capture.get(cv2.CAP_PROP_FPS)
         if not self.capture.isOpened() or not self.rate > 0:
-            raise UserError(f"cannot read the video {path}: replace or remove it")
+            kind = containers.real_kind(path)
+            raise UserError(f"cannot read the video {path}; {kind or 'replace or remove it'}")
         self.capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+        self.is_sideways = self.capture.get(cv2.CAP_PROP_ORIENTATION_META) % 180 == 90
+        self.is_mirrored = containers.is_mirrored(path)
         self.promised = max(int(self.capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
         self.decoded = self.damaged = self.repeated = 0
 
@@ -191,10 +269,12 @@ class Video:
         ok, picture = self.capture.retrieve()
         if not ok:
             raise UserError(f"frame {self.decoded} of {self.path} cannot be decoded: replace or remove the video")
+        if self.is_mirrored:  # OpenCV's turn puts the stored rows along the right line, but in the opposite order
+            picture = cv2.flip(picture, 1 if self.is_sideways else 0)
         across, down = self.capture.get(cv2.CAP_PROP_SAR_NUM), self.capture.get(cv2.CAP_PROP_SAR_DEN)
         if across > 0 and down > 0 and across != down:  # pixels that are not square
             height, width = picture.shape[:2]
-            if self.capture.get(cv2.CAP_PROP_ORIENTATION_META) % 180:
+            if self.is_sideways:
                 picture = resize(picture, round(height * across / down), width)
             else:
                 picture = resize(picture, height, round(width * across / down))
@@ -240,7 +320,4 @@ class Video:
         notes = [note] if (note := self.shortfall()) else []
         if self.repeated > 2:
             notes.append(f"{self.path} has gaps or a lower rate than --fps, so {self.repeated:,} frames are repeats")
-        layout = int(self.capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)).to_bytes(8, "little", signed=True)
-        if layout.startswith(b"Y3") and layout[3] > 8:  # FFmpeg's tag for deep YUV; OpenCV tells no more than this
-            notes.append(f"{self.path} has {layout[3]}-bit colour. If it is HDR, it looks paler than in a player")
         return notes

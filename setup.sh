@@ -8,7 +8,12 @@ from importlib.util import find_spec
 
 found = all(map(find_spec, ["torch", "torchvision", "numpy", "PIL", "cv2", "pytest"]))
 release = lambda name: tuple(int(part) for part in version(name).split(".")[:2])
-sys.exit(not (sys.version_info >= (3, 11) and found and release("torch") >= (2, 11) and release("pillow") >= (10, 3)))
+if not (sys.version_info >= (3, 11) and found and release("torch") >= (2, 11) and release("pillow") >= (10, 3)):
+    sys.exit(1)
+
+import cv2  # itself, because several packages provide it
+
+sys.exit((cv2.getVersionMajor(), cv2.getVersionMinor()) < (5, 1))
 PY
 }
 
@@ -23,6 +28,10 @@ _vc_setup() {
         fi
         echo "setup.sh: installing the packages into $here/.venv" >&2
         python3 -m venv "$here/.venv" && "$here/.venv/bin/python" -m pip install -q -r "$here/requirements.txt" >&2 || return
+        if ! _vc_ready "$here/.venv/bin/python"; then
+            echo "setup.sh: another package in $here/.venv hides one that is needed, such as OpenCV 5.1: delete that folder and try again" >&2
+            return 1
+        fi
     fi
     source "$here/.venv/bin/activate"
 }
