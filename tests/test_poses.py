@@ -83,6 +83,64 @@ def test_a_trajectory_that_does_not_fit_says_why(tmp_path, extra, names, message
         read(tmp_path, TRAJECTORY + extra, names)
 
 
+def along_x(times):
+    """A trajectory whose x is the row's number."""
+    return "".join(f"{time} {row} 0 0 0 0 0 1\n" for row, time in enumerate(times))
+
+
+@pytest.mark.parametrize("numbers", [range(5), range(3, 9), range(0, 600, 30), range(600), [1, 4, 5, 11]])
+@pytest.mark.parametrize(("start", "options"), [(0, {}), (EPOCH, {}), (EPOCH, {"offset": -EPOCH, "tolerance": 9})])
+def test_a_counter_is_never_read_as_seconds_and_no_flag_is_offered_to_make_it_so(tmp_path, numbers, start, options):
+    with pytest.raises(UserError, match=r"whole numbers.*poses\.csv") as refusal:
+        read(tmp_path, along_x(start + np.arange(600) / 30), [f"{number:06}.png" for number in numbers], **options)
+    assert "--pose" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("name_ticks", [10**3, 10**6, 10**9])
+@pytest.mark.parametrize(("start", "pose_ticks"), [(EPOCH, 1), (EPOCH, 10**3), (EPOCH, 10**9), (200_000, 1)])
+def test_names_and_poses_may_each_have_their_own_unit_of_time(tmp_path, name_ticks, start, pose_ticks):
+    times = start + np.arange(200) / 100
+    names = [f"{round(time * name_ticks)}.png" for time in times[::5]]
+    assert read(tmp_path, along_x(times * pose_ticks), names)[:, 0].tolist() == list(range(0, 200, 5))
+
+
+def test_a_header_that_puts_qw_first_is_followed(tmp_path):
+    text = "#timestamp [ns],p_RS_R_x [m],p_RS_R_y [m],p_RS_R_z [m],q_RS_w [],q_RS_x [],q_RS_y [],q_RS_z []\n"
+    poses = read(tmp_path, text + "1403636579763555584,1,2,3,0.8,0,0.6,0", ["1403636579763555584.png"])
+    np.testing.assert_allclose(poses, [[1, 2, 3, 0, 0.6, 0, 0.8]])
+
+
+def test_numbered_frames_take_the_row_with_their_number(tmp_path):
+    poses = read(tmp_path, along_x([0, 1, 2, 4, 5, 6]), ["000.png", "002.png", "003.png", "006.png"], tolerance=5)
+    np.testing.assert_array_equal(poses[:, 0], [0, 2, np.nan, 5])
+
+
+@pytest.mark.parametrize(
+    ("times", "names", "cause"),
+    [
+        (range(50), range(1, 51), "may not count alike"),
+        (range(0, 2000, 33), range(50), "may not count alike"),
+        (range(50), [f"{i / 30:.3f}" for i in range(50)], "rows of .* are numbered"),
+        (range(5), [f"{day}/{i}" for day in "ab" for i in range(5)], "a/0.png and b/0.png"),
+        (EPOCH + np.arange(50) / 10, range(20130417120000, 20130417120005), "do not fit"),
+        (np.arange(50) + 0.5, [f"{i / 30:.3f}" for i in range(30, 900)], "too far apart"),
+    ],
+)
+def test_frames_that_no_flag_can_match_to_a_trajectory_are_sent_to_a_table(tmp_path, times, names, cause):
+    with pytest.raises(UserError, match=rf"{cause}.*poses\.csv") as refusal:
+        read(tmp_path, along_x(times), [f"{name}.png" for name in names])
+    assert "--pose" not in str(refusal.value)
+
+
+def test_a_wider_tolerance_is_offered_only_where_the_poses_cover_the_frames(tmp_path):
+    text = along_x(np.arange(50) / 10)
+    with pytest.raises(UserError, match="--pose-tolerance"):
+        read(tmp_path, text, ["1.05.png", "2.05.png"])
+    with pytest.raises(UserError) as refusal:
+        read(tmp_path, text, ["11.05.png", "12.05.png"])
+    assert "--pose-tolerance" not in str(refusal.value)
+
+
 def walk_of(steps):
     poses = np.zeros((len(steps) + 1, 7))
     poses[1:, 0] = np.cumsum(steps)
