@@ -140,13 +140,13 @@ def _misfit(candidates: list[Candidate], tensors: dict[str, Tensor]) -> str:
     """Why nothing fits, and which architecture would."""
     if not tensors:
         return "it holds no tensors"
-    if candidates:
-        cause = f"it {candidates[0].fault}"
-    else:
-        cause = f"it lacks most of the encoder's keys, and has others such as {next(iter(tensors))}"
+    cause = f"it {candidates[0].fault}" if candidates else "it lacks most of the encoder's keys"
     for arch in ("small", *RESNETS):
         with torch.device("meta"):  # shapes, without memory
             other, _ = image_encoder(arch)
-        if fitting := [each for each in _candidates(other, tensors) if each.fault is None]:
-            return f"{cause}. Its encoder {fitting[0].name} is a {arch}: give --arch {arch}"
-    return f"{cause}. No other --arch fits either: the file must hold a whole ResNet, under torchvision's names"
+        if any(each.fault is None for each in _candidates(other, tensors)):
+            return f"{cause}. What it holds fits --arch {arch}"
+    return (
+        f"{cause}, and no other --arch fits. It must hold a whole ResNet under torchvision's names; "
+        f"its first key is {next(iter(tensors))}"
+    )
