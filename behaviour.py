@@ -34,7 +34,7 @@ class MadeUp:
     def read(self, row: int) -> np.ndarray:
         blocks = np.random.RandomState([self.version, row]).randint(256, size=(8, 8, 3), dtype=np.uint8)
         stretch = np.arange(self.size) * 8 // self.size
-        return blocks[stretch][:, stretch]
+        return blocks.take(stretch, 0).take(stretch, 1)
 
 
 def smallest_size(cfg: Config) -> int:

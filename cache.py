@@ -30,7 +30,7 @@ from contents import damaged_cache, kept_array, names_digest, picture_key, statu
 from disk import cache_root, locked, require_space, write_json
 from edges import edge_ratio
 from identity import digest, file_digest
-from media import Framing, Video, encoded, read_image
+from media import Framing, Video, encoded, enough_memory_for, read_image
 from messages import Progress, UserError, say, size_text
 from sources import MAX_FRAMES, Listing
 from workers import cores, in_order
@@ -237,9 +237,8 @@ def _decode_all(listing: Listing, decoding: Decoding, first: int, spill: Path) -
     def decode(name: str) -> _Decoded | UserError:
         path = listing.root / name
         try:
-            if listing.videos:
-                return _decode_video(path, decoding, spill, stop)
-            return _decode_image(path, decoding)
+            with enough_memory_for(path):
+                return _decode_video(path, decoding, spill, stop) if listing.videos else _decode_image(path, decoding)
         except UserError as error:
             return error
 

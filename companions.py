@@ -170,10 +170,10 @@ def _are_maps(difference: Difference, pairs: list[tuple[Picture, Picture]]) -> b
         return False  # by the headers alone, which spares ordinary folders any decoding
     if not all(each.is_flat() for each, _ in pairs) or 2 * sum(p.is_flat() for _, p in pairs) > len(pairs):
         return False
-    beside = all(any(term.endswith("/") for term in terms) for terms in (difference.has, difference.lacks))
-    if not beside or difference.says(MASK_WORDS) or beside_photos:
+    same_folder = not any(term.endswith("/") for term in difference.has | difference.lacks)
+    if same_folder or difference.says(MASK_WORDS) or beside_photos:
         return True
-    # A class of drawings may share its file names with a class of photos, but then not its outlines.
+    # A folder of drawings may share its file names with one of photos, but then not its outlines.
     matched = sum(picture.edges_along(each) for each, picture in pairs)
     mismatched = sum(pairs[i - 1][1].edges_along(each) for i, (each, _) in enumerate(pairs))
     return matched > 2 * max(mismatched, len(pairs))

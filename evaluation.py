@@ -133,7 +133,7 @@ def trace_probe(protocol: Protocol) -> Trace:
         ((_, head, scores),) = _measure(encoders, train, test, 3, protocol, [], Path(work), machine)
         (tested,) = encoders(views_of(replace(test, blur=protocol.test_blur), np.arange(8), [0])[0])
     numbers = [length([tested]), length([head.weight.detach()]), scores["top1"], scores["top5"]]
-    return {"probe": trace_numbers([*numbers, *scores["retrieval"].values()])}
+    return {"probe": trace_numbers([*numbers, scores["retrieval"]["1"], scores["retrieval"]["5"]])}
 
 
 def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:

@@ -17,7 +17,7 @@ import parallel
 from cache import Decoding, cached, choose_encoding, expected_counts
 from data import random_stream
 from disk import replacing, require_space
-from media import Framing, Video, read_image, resize, with_margin
+from media import Framing, Video, enough_memory_for, read_image, resize, with_margin
 from messages import Progress, say
 from overlap import cifar_images
 from presets import Augment, Config
@@ -26,6 +26,7 @@ from tasks import ClipRule, Examples, Task
 from transformer import VideoEncoder
 from workers import in_order
 
+LARGEST_PICTURE = 3 * 4096**2  # bytes
 LEAST_CROP = 0.08  # the probes' augmentation is ImageNet's usual one: a resized crop and a flip
 
 
@@ -57,6 +58,16 @@ def read_clip(path: Path, rule: ClipRule, clip_frames: int | None) -> list[np.nd
         length, video = video.decoded, Video(path)  # the header promised too much: go by the true length
 
 
+def read_for_views(path: str, short_side: int) -> np.ndarray:
+    """A picture far larger than any crop needs is shrunk at once, so that a batch of them fits in memory."""
+    picture = read_image(path, 2 * short_side)
+    if picture.size > LARGEST_PICTURE:
+        with enough_memory_for(path):
+            side = min(4 * short_side, *picture.shape[:2])
+            return Framing(side, side, square=False)(picture)
+    return picture
+
+
 def open_split(task: Task, examples: Examples, cfg: Config) -> Split:
     index = {label: i for i, label in enumerate(task.classes)}
     labels = np.array([index[label] for _, label in examples])
@@ -74,7 +85,7 @@ def open_split(task: Task, examples: Examples, cfg: Config) -> Split:
     if task.layout == "CIFAR-10":
         images = cifar_images(task.root, files)
         return Split(labels, lambda i: [images[i]], framing)
-    return Split(labels, lambda i: [read_image(f"{task.root}/{files[i]}", 2 * framing.short_side)], framing)
+    return Split(labels, lambda i: [read_for_views(f"{task.root}/{files[i]}", framing.short_side)], framing)
 
 
 def views_of(split: Split, rows: np.ndarray, versions: list[int]) -> np.ndarray:

@@ -13,11 +13,11 @@ from curricula import DEFAULT_LIGHTING, developmental, epoch_settings, with_offe
 from edges import EDGE_SIZE, edge_ratio
 from house.recordings import GROUPS, cast
 from house.route import wander
-from media import Framing, Video, read_image, with_margin
+from media import SAYCAM_SHIFT, Framing, Video, enough_memory_for, read_image, with_margin
 from messages import UserError, say
 from poses import PoseFile, halfway, read_poses, teleports
 from presets import Config
-from sources import Listing, age_group, alongside, find, is_saycam, lighting_names, require_folder, scan
+from sources import Listing, age_group, alongside, find, is_saycam, is_saycam_name, lighting_names, require_folder, scan
 from tables import rows_by_file
 from tasks import open_task
 
@@ -60,7 +60,8 @@ class Sample:
                 picture = next(Video(path).every(1)) if picture is None else picture
             else:
                 picture = read_image(path, decoding.framing.short_side)
-            self.frames.append(decoding.framing(picture))
+            with enough_memory_for(path):
+                self.frames.append(decoding.framing(picture))
 
     def read(self, row: int) -> np.ndarray:
         return self.frames[np.searchsorted(self.rows, row, "right") - 1]
@@ -172,7 +173,8 @@ def load(cfg: Config, origin: Origin, dry_run: bool = False, listing: Listing | 
         cfg = replace(cfg, cache_encoding=choose_encoding(count * versions, cfg.frame_size))
 
     pose_file = PoseFile(origin.poses, origin.pose_offset, origin.pose_tolerance) if origin.poses else None
-    frames = open_frames(cfg, listing, needs, pose_file, dry_run)
+    is_clock_hidden = cfg.rotate == 180 and not origin.format_1 and all(map(is_saycam_name, listing.names))
+    frames = open_frames(cfg, listing, needs, pose_file, dry_run, SAYCAM_SHIFT if is_clock_hidden else 0.0)
     if dry_run and origin.folder is None and needs.poses:
         frames = replace(frames, poses=_house_poses(cfg, needs, frames.recordings))
     if cfg.steps_per_epoch is None:
@@ -207,7 +209,7 @@ def _house_poses(cfg: Config, needs: Needs, recordings: list[str]) -> np.ndarray
 
 
 def open_frames(
-    cfg: Config, listing: Listing, needs: Needs, pose_file: PoseFile | None = None, dry_run: bool = False
+    cfg: Config, listing: Listing, needs: Needs, pose_file: PoseFile | None, dry_run: bool, shift: float
 ) -> Frames:
     """Check all that is quick to check, and only then decode."""
     recordings, of_file = listing.recordings()
@@ -220,7 +222,7 @@ def open_frames(
     between, between_row = _between(listing, of_file, poses) if needs.between else (None, None)
 
     def store(files: Listing, size: int, encoding: str | None) -> Cache | Sample:
-        framing = Framing(size, with_margin(size) if files.videos else size, cfg.rotate or 0)
+        framing = Framing(size, with_margin(size) if files.videos else size, cfg.rotate or 0, shift=shift)
         decoding = Decoding(framing, encoding or "raw", cfg.fps if files.videos else None)
         return Sample(files, decoding) if dry_run else cached(files, decoding)
 
@@ -235,6 +237,8 @@ def open_frames(
     fingerprint = {
         "frames" if name == DEFAULT_LIGHTING else f"lightings/{name}": pixels[name].digest for name in pixels
     }
+    if shift:  # the same files then give other frames
+        fingerprint["frames"] += " shifted"
     if between_pixels:
         fingerprint["between"] = between_pixels.digest
     for name, values in (("poses", poses), ("edges", edges)):

@@ -356,11 +356,15 @@ def alongside(base: Listing, folder: Path, names: list[str]) -> Listing:
     return Listing(folder, names)
 
 
+def is_saycam_name(name: str) -> bool:
+    return name.lower().endswith(VIDEOS) and SAYCAM.fullmatch(Path(name).stem) is not None
+
+
 def is_saycam(listing: Listing) -> bool:
     """Whether the videos are SAYCam's, which need a turn. A mixture would leave some upside down."""
     if not listing.videos:
         return False
-    others = [name for name in listing.names if not SAYCAM.fullmatch(Path(name).stem)]
+    others = [name for name in listing.names if not is_saycam_name(name)]
     if 0 < len(others) < len(listing.names):
         raise UserError(
             f"some videos in {listing.root} are named as SAYCam's, which are upside down, but {others[0]} is not: "

@@ -1,7 +1,5 @@
 """Labelled sets for evaluation, recognised by their layout. Train and test share one class index."""
 
-import hashlib
-import os
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
@@ -95,12 +93,6 @@ class Task:
     def classes(self) -> list[str]:
         """In plain sorted order, which for ImageNet's folders is the usual class index."""
         return sorted({label for _, label in self.train})
-
-    def describe(self) -> dict:
-        examples = (self.train, self.test)
-        sizes = [os.path.getsize(f"{self.root}/{name.split('//')[0]}") for each in examples for name, _ in each]
-        fingerprint = hashlib.sha256(repr((examples, sizes, self.clip, self.stride)).encode()).hexdigest()[:16]
-        return {"name": self.name, "layout": self.layout, "fingerprint": fingerprint, "classes": len(self.classes)}
 
 
 def house_task(name: str, preset: str, image_size: int, labels: str = "category", split: str | None = None) -> Task:

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,6 @@ from conftest import call_script, run_script, same_weights, save_image, save_pho
 from PIL import Image
 from torchvision import transforms
 
-import checkpoints
 import cue_conflict
 import encoders
 import features
@@ -101,7 +101,7 @@ def test_the_probe_leaves_the_encoder_as_it_was(call, monkeypatch):
 
     monkeypatch.setattr("evaluation.fold_batch_norms", watched)
     call(linear_eval, "b --data photos --protocol sgd --epochs 2")
-    ((encoder, before),) = built
+    encoder, before = built[-1]  # after the tiny one that identifies the code
     assert same_weights(encoder.state_dict(), before) and not encoder.training
 
 
@@ -121,9 +121,10 @@ def test_a_killed_probe_resumes_to_the_same_head(cached, call, tmp_path, monkeyp
     steps, rate = [], probes.learning_rate
 
     def dying(*args):
-        steps.append(args)
-        if len(steps) == 17:
-            raise KeyboardInterrupt
+        if sys._getframe(1).f_locals["labels"].size == 39:  # and not the tiny probe that identifies the code
+            steps.append(args)
+            if len(steps) == 17:
+                raise KeyboardInterrupt
         return rate(*args)
 
     monkeypatch.setattr(probes, "learning_rate", dying)
@@ -176,24 +177,6 @@ def test_a_truncated_image_is_named_before_any_probe_step(call, tmp_path, monkey
 def test_a_mistyped_path_or_flag_is_an_error(flags, cause, call):
     with pytest.raises(UserError, match=cause):
         call(linear_eval, flags)
-
-
-def test_outside_weights_load_under_known_prefixes_and_never_loosely(tmp_path):
-    state, other = (torchvision.models.resnet18().state_dict() for _ in range(2))
-    moco = {f"module.encoder_q.{k}".replace("fc.", "fc.0."): v for k, v in state.items()}
-    moco |= {f"module.encoder_k.{k}": v for k, v in other.items()} | {"module.queue": torch.zeros(2)}
-    for saved in (state, {"epoch": 1, "state_dict": moco}, {f"module.{k}": v for k, v in state.items()}):
-        torch.save(saved, tmp_path / "w.pt")
-        encoder = encoders.image_encoder("resnet18")[0]
-        checkpoints.load_encoder(encoder, tmp_path / "w.pt")
-        assert all(torch.equal(value, state[key]) for key, value in encoder.state_dict().items())
-    for saved, fault in (
-        ({f"net.{k}": v for k, v in state.items()}, "lacks conv1.weight"),
-        (torchvision.models.resnet34().state_dict(), "no place for layer1.2"),
-    ):
-        torch.save(saved, tmp_path / "w.pt")
-        with pytest.raises(UserError, match=fault):
-            checkpoints.load_encoder(encoder, tmp_path / "w.pt")
 
 
 def test_our_own_files_score_the_same_as_outside_weights(call):
@@ -262,9 +245,9 @@ def test_refitted_norms_forget_the_statistics_that_training_left_and_change_no_f
     def same_heads(name):
         return torch.equal(*(torch.load(tmp_path / f"{run}/eval/{name}.pt")["weight"] for run in ("b", "shifted")))
 
-    call(linear_eval, "b shifted --data photos")
-    results = call(linear_eval, "b shifted --data photos --refit-norms")
-    assert not same_heads("photos") and same_heads("photos-refit")
+    call(linear_eval, "b shifted --data photos --no-refit-norms")
+    results = call(linear_eval, "b shifted --data photos") + call(linear_eval, "b shifted --data photos --refit-norms")
+    assert not same_heads("photos-norefit") and same_heads("photos") and same_heads("photos-refit")
     assert all(result["protocol"]["refit_norms"] for result in results)
     assert (tmp_path / "shifted/backbone.pt").read_bytes() == before
 

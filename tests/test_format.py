@@ -71,7 +71,8 @@ def test_a_study_of_format_1_reports_and_trains_further_seeds_as_it_did_the_firs
     top1 = json.loads((stored / "study/runs/house-moco-complexity-dev-seed0/eval/objects.json").read_text())["top1"]
     row = dev_row()
     assert float(row["House objects (%)"]) == pytest.approx(top1) and row["House objects (%): note"] == "1 unchecked"
-    study("--preset smoke --tables 3 --learners moco --curve-points 1 --out study --seeds 2 --list".split())
+    flags = "--preset smoke --tables 3 --learners moco --curve-points 1 --out study --seeds 2 --list"
+    study(flags.split())
     job = "house-moco-complexity-dev-seed1"
     assert study(["--out", "study", "--job", job, "--precision", "float32", "--device", "cpu"]) == 0
     assert runs.settings_of(stored / "study/runs" / job).moco_m == 0.99

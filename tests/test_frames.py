@@ -162,7 +162,11 @@ def test_saycam_videos_are_turned_cropped_and_sampled_at_5_fps(tmp_path):
     centre = picture[2:30, 10:38, ::-1]  # 28 is to 32 as 224 is to 256
     cfg, frames = opened(tmp_path / "S", frame_size=28)
     assert (cfg.rotate, frames.rate, frames.recording.tolist()) == (180, 5, [0] * 5 + [1] * 5)
-    np.testing.assert_array_equal(frames.read(0), centre[::-1, ::-1])
+    above_the_clock = picture[0:28, 10:38, ::-1]  # and 2 is to 32 as 16 is to 256
+    np.testing.assert_array_equal(frames.read(0), above_the_clock[::-1, ::-1])
+    np.testing.assert_array_equal(
+        opened(Origin(tmp_path / "S", format_1=True), frame_size=28)[1].read(0), centre[::-1, ::-1]
+    )
     np.testing.assert_array_equal(opened(tmp_path / "S", frame_size=28, rotate=0)[1].read(0), centre)
     with pytest.raises(UserError, match="save their frames as images"):
         opened(tmp_path / "S", "ess")

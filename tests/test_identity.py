@@ -160,7 +160,7 @@ def test_a_study_outlives_a_comment_and_never_averages_across_an_edited_loss(tmp
         words = [sys.executable, "-m", "study", "--out", out, "--device", "cpu", *flags]
         return subprocess.run(words, cwd=code, capture_output=True, text=True)
 
-    chosen = "--preset smoke --tables 3 --learners moco --curve-points 1 --jobs 1".split()
+    chosen = ["--preset", "smoke", "--tables", "3", "--learners", "moco", "--curve-points", "1", "--jobs", "1"]
     first, second = (f"house-moco-complexity-dev-seed{seed}" for seed in (0, 1))
     run(*chosen, "--list")
     assert run("--job", first).returncode == 0

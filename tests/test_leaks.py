@@ -84,7 +84,7 @@ def test_a_jpeg_keeps_its_key_under_other_metadata_and_loses_it_with_one_pixel(s
     for options, change in (({}, 0), ({"comment": b"\xff\xda mine", "dpi": (300, 300)}, 0), ({}, 100)):
         pixels[seed, seed] += change
         Image.fromarray(pixels).save(path := tmp_path / "a.jpg", **options)
-        keys.append(picture_key(path.read_bytes(), lambda: read_image(path)))  # noqa: B023
+        keys.append(picture_key(path.read_bytes(), lambda: read_image(path)))
     assert keys[0] == keys[1] != keys[2]
 
 

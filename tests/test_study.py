@@ -189,6 +189,17 @@ def test_a_lightings_name_reaches_neither_the_shell_nor_a_path(tmp_path, capsys)
     assert all(command[-2] == f"--out={out}" and shlex.quote(command[-1]) == command[-1] for command in commands)
 
 
+def test_a_lighting_with_the_name_of_a_mode_is_scored_like_any_other(tmp_path):
+    data, out = user_frames(tmp_path / "frames", ["untrained"], 16), ["--out", str(tmp_path / "out")]
+    (data / "poses.csv").write_text(
+        "file,x,y,z,qx,qy,qz,qw\n" + "".join(f"{i}.png,{i / 2},0,0,0,0,0,1\n" for i in range(16))
+    )
+    main(["--preset", "smoke", "--tables", "fig7b", "--house", str(data), *out, "--list"])
+    (job,) = (name for name in plan.load(tmp_path / "out").runs if "untrained" in name)
+    assert main([*out, "--job", job]) == main([*out, "--report"]) == 0
+    assert job in (tmp_path / "out/tables/scores.csv").read_text()
+
+
 def test_frames_of_the_users_data_are_embedded_only_on_request(tmp_path):
     out = ["--out", str(tmp_path / "out")]
     main(

@@ -4,7 +4,7 @@ from collections import Counter
 import cv2
 import numpy as np
 import pytest
-from conftest import save_image, settings
+from conftest import settings
 
 import tasks
 from features import open_split, read_clip
@@ -147,10 +147,3 @@ def test_cifar10_is_read_from_its_binary_batch(tmp_path):
     task = tasks.open_task(tmp_path)
     test = open_split(task, task.test, settings())
     assert [test.read(i)[0][5, 5].tolist() for i in range(4)] == [[200 * label, 0, 0] for label in test.labels]
-
-
-def test_a_result_is_tied_to_the_files_that_it_was_scored_on(tmp_path):
-    touch(tmp_path, [f"{name}/{i}.png" for name in "ab" for i in range(3)])
-    before = tasks.open_task(tmp_path).describe()
-    save_image(tmp_path / "a/0.png", np.zeros((4, 4, 3)))
-    assert tasks.open_task(tmp_path).describe()["fingerprint"] != before["fingerprint"]
