@@ -11,7 +11,7 @@ from math import floor, log
 
 import numpy as np
 
-from messages import UserError
+from visual_curricula.machine.messages import UserError
 from presets import Config
 
 MODES = ("dev", "anti", "early", "late", "shuffled")

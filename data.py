@@ -15,15 +15,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import augment
-import parallel
+from visual_curricula.views import augment
+from visual_curricula.machine import processes
 from curricula import Setting, schedule
-from frames import HALVES, Frames
-from hardware import to_device
-from messages import UserError
+from visual_curricula.readers.frames import HALVES, Frames
+from visual_curricula.machine.hardware import to_device
+from visual_curricula.machine.messages import UserError
 from presets import Config
-from sources import age_group
-from workers import in_order
+from visual_curricula.readers.folders import age_group
+from visual_curricula.machine.threads import in_order
 
 FOLD_SECONDS = 30 * 60
 LARGEST_TORCH_VIEW = 48  # on a CPU, OpenCV is the faster above this size
@@ -233,7 +233,7 @@ class Loader:
 
     def __init__(self, sampler: Sampler, frames: Frames, device: torch.device, rows: slice | None = None) -> None:
         self.cfg, self.sampler, self.frames, self.device = sampler.cfg, sampler, frames, device
-        self.rows = rows or parallel.mine(self.cfg.batch_size)
+        self.rows = rows or processes.mine(self.cfg.batch_size)
         self.opencv = device.type == "cpu" and self.cfg.image_size > LARGEST_TORCH_VIEW
         self.waited = 0.0  # seconds, for the last batch
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import nn
 
-from encoders import group_batch_norms
+from visual_curricula.nets.encoders import group_batch_norms
 from models import BYOL, MoCo
 from presets import Config
 from video_models import JepaTT, SimCLRTT, VideoMAE

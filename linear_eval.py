@@ -9,11 +9,11 @@ resumes, and skips what is scored already. evaluation.py does the work.
 import argparse
 from dataclasses import replace
 
-import flags
-import subjects
-from disk import read_json
-from flags import ranged
-from messages import UserError, exit_with, report
+from visual_curricula import flags
+from visual_curricula.evaluation import subjects
+from visual_curricula.machine.disk import read_json
+from visual_curricula.flags import ranged
+from visual_curricula.machine.messages import UserError, exit_with, report
 from presets import PROTOCOLS, Config, Protocol
 
 
@@ -81,22 +81,22 @@ def main(argv: list[str]) -> None:
     everyone = subjects.from_flags(args, own_data=bool(args.data), with_kept=True)
 
     # The slow imports come only now that the flags are known to be good.
-    import evaluation
-    import tasks
+    from visual_curricula.evaluation import scoring
+    from visual_curricula.readers import labelled
 
     for group in subjects.alike(everyone):
         cfg = group[0].cfg
         clips = bool(args.clips or cfg.is_video or args.labels != "category" or args.split)
         if args.data:
-            task = tasks.open_task(args.data, clips, args.labels, args.split, pattern=args.pattern)
+            task = labelled.open_task(args.data, clips, args.labels, args.split, pattern=args.pattern)
         else:
             name = args.house or ("clips" if clips else "objects")
-            task = tasks.house_task(name, cfg.preset, cfg.image_size, args.labels, args.split)
+            task = labelled.house_task(name, cfg.preset, cfg.image_size, args.labels, args.split)
         if not task.clip and (args.clips or args.labels != "category" or args.split):
             raise UserError(f"--clips, --labels and --split are for clips, but {task.name} holds images")
         protocol, ending = choose_protocol(args, cfg, task.clip is not None)
         name = args.name or task.name + ending
-        evaluation.score(group, task, protocol, name, args)
+        scoring.score(group, task, protocol, name, args)
         for subject in group:
             path = subject.result(name)
             report({"run": str(subject.folder), "name": path.stem, **read_json(path)})

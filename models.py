@@ -14,9 +14,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from data import Batch
-from encoders import initial_encoder
-from hardware import to_device
-from parallel import gather, mine
+from visual_curricula.nets.encoders import initial_encoder
+from visual_curricula.machine.hardware import to_device
+from visual_curricula.machine.processes import gather, mine
 from presets import Config
 
 Network = TypeVar("Network", bound=nn.Module)

@@ -14,11 +14,11 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-import flags
+from visual_curricula import flags
 import presets
-from disk import replacing, write_json
-from flags import ranged
-from messages import UserError, exit_with, report, say
+from visual_curricula.machine.disk import replacing, write_json
+from visual_curricula.flags import ranged
+from visual_curricula.machine.messages import UserError, exit_with, report, say
 
 SHOWN = 32  # bases in a picture
 
@@ -62,10 +62,10 @@ def patches_by_person(args: argparse.Namespace, cfg: presets.Config, side: int) 
     import cv2
 
     import house
-    from cache import expected_counts
-    from media import Framing, Video, read_image
-    from sources import age_group, scan
-    from workers import cores, in_order
+    from visual_curricula.readers.cache import expected_counts
+    from visual_curricula.readers.media import Framing, Video, read_image
+    from visual_curricula.readers.folders import age_group, scan
+    from visual_curricula.machine.threads import cores, in_order
 
     listing = scan(args.data or house.people(cfg.frame_size, frames=cfg.house_person_frames), args.pattern)
     framing = Framing(side, cfg.frame_size)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from messages import UserError
+from visual_curricula.machine.messages import UserError
 
 PRESETS = ("paper", "demo", "smoke")
 VIDEO_SAMPLES = ("lag", "clip")

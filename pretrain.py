@@ -10,16 +10,16 @@ from contextlib import ExitStack
 from dataclasses import fields, replace
 from pathlib import Path
 
-import flags
+from visual_curricula import flags
 import presets
-import runs
+from visual_curricula.runfolder import runs
 from curricula import AGE_ORDERS, CURRICULA, MODES, developmental
-from disk import locked
-from flags import ranged
-from identity import set_aside
-from messages import UserError, exit_with, report, say, say_left_out
+from visual_curricula.machine.disk import locked
+from visual_curricula.flags import ranged
+from visual_curricula.runfolder.identity import set_aside
+from visual_curricula.machine.messages import UserError, exit_with, report, say, say_left_out
 from presets import Config
-from sources import require_folder
+from visual_curricula.readers.folders import require_folder
 
 MAX_STEPS = 10**8
 
@@ -205,15 +205,15 @@ def run_with(args: argparse.Namespace, typed: bool = False) -> None:
     runs.require_free_or_run(run)
 
     # The slow imports come only now that the flags are known to be good.
-    import behaviour
-    import checks
-    import frames
-    import hardware
-    import parallel
-    import startup
+    from visual_curricula.preflight import traces
+    from visual_curricula.preflight import checks
+    from visual_curricula.readers import frames
+    from visual_curricula.machine import hardware
+    from visual_curricula.machine import processes
+    from visual_curricula.preflight import preview
     import training
 
-    rank, nproc = parallel.place_in_launch(args.nproc or hardware.default_processes(args.device))
+    rank, nproc = processes.place_in_launch(args.nproc or hardware.default_processes(args.device))
     with ExitStack() as locks:
         if rank == 0:
             locks.enter_context(locked(run / ".lock", f"another process is using {run}"))
@@ -230,9 +230,9 @@ def run_with(args: argparse.Namespace, typed: bool = False) -> None:
                 raise UserError(f"{run} holds a trained run, which a dry run would overwrite: give another --out")
         if not finished:
             cfg = fit_groups(cfg, started or args.bn_groups is not None, nproc)
-        trace = behaviour.trace_learner(cfg)  # which also finds a wrong --arch before the data is decoded
+        trace = traces.trace_learner(cfg)  # which also finds a wrong --arch before the data is decoded
         if not (args.dry_run or finished):
-            startup.require_memory(cfg, args)
+            preview.require_memory(cfg, args)
 
         listing = frames.list_files(cfg, origin, args.dry_run)
         say_left_out(listing.left_out)
@@ -253,7 +253,7 @@ def run_with(args: argparse.Namespace, typed: bool = False) -> None:
         if format_1:
             say(f"note: {run} is of format 1, which did not record its code, so an edit since would go unnoticed")
         else:
-            trace |= behaviour.trace_views(cfg, data)
+            trace |= traces.trace_views(cfg, data)
         if started:
             runs.require_same_code(run, trace)
 
@@ -265,9 +265,9 @@ def run_with(args: argparse.Namespace, typed: bool = False) -> None:
                 set_aside(run)
                 locks.enter_context(locked(run / ".lock", f"another process is using {run}"))
             if rank == 0:
-                startup.prepare(run, cfg, origin, data, args, nproc, trace, started)
+                preview.prepare(run, cfg, origin, data, args, nproc, trace, started)
             if not args.dry_run:
-                parallel.launch(training.train, (cfg, data, run, args), nproc, args.device)
+                processes.launch(training.train, (cfg, data, run, args), nproc, args.device)
     if rank == 0:
         report({"run": str(run), "dry_run": True} if args.dry_run else runs.summary(run))
 

@@ -10,13 +10,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-import flags
-import runs
-import subjects
-from disk import read_json
-from messages import UserError, exit_with, report, say
+from visual_curricula import flags
+from visual_curricula.runfolder import runs
+from visual_curricula.evaluation import subjects
+from visual_curricula.machine.disk import read_json
+from visual_curricula.machine.messages import UserError, exit_with, report, say
 from presets import PROTOCOLS
-from subjects import Subject
+from visual_curricula.evaluation.subjects import Subject
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -31,9 +31,9 @@ def make_parser() -> argparse.ArgumentParser:
 
 def imagenet_head(subject: Subject, probe: str | None, outside: bool) -> tuple[str, dict[str, Any]]:
     """(its name, its weights): the subject's probe over ImageNet's classes, or outside weights' own head."""
-    import checkpoints
-    from cue_conflict import is_imagenet
-    from encoders import initial_encoder
+    from visual_curricula.runfolder import checkpoints
+    from visual_curricula.evaluation.cue_conflict import is_imagenet
+    from visual_curricula.nets.encoders import initial_encoder
 
     if outside and subject.weights and not probe:
         head = checkpoints.load_encoder(initial_encoder(subject.cfg)[0], subject.weights, subject.key)
@@ -74,13 +74,13 @@ def logits_of(group: list[Subject], heads: list[dict], root: Path, files: list[s
     import numpy as np
     import torch
 
-    import evaluation
-    import hardware
-    from features import Split, chunk_size
-    from media import Framing, read_image, resize
+    from visual_curricula.evaluation import scoring
+    from visual_curricula.machine import hardware
+    from visual_curricula.evaluation.features import Split, chunk_size
+    from visual_curricula.readers.media import Framing, read_image, resize
 
     device, size = hardware.pick_device(args.device), group[0].cfg.image_size
-    encoders = evaluation.frozen(group, device, args, norms=[head.get("norms", {}) for head in heads])
+    encoders = scoring.frozen(group, device, args, norms=[head.get("norms", {}) for head in heads])
     split = Split(
         np.zeros(len(files)), lambda i: [resize(read_image(root / files[i]), size, size)], Framing(size, size)
     )
@@ -88,7 +88,7 @@ def logits_of(group: list[Subject], heads: list[dict], root: Path, files: list[s
     batches = ((np.arange(len(files))[start : start + step], [0]) for start in range(0, len(files), step))
     features = zip(*(by_encoder for (by_encoder,) in encoders.stream(split, batches)), strict=True)
     return [
-        evaluation.as_head(head, device)(torch.cat(parts)).detach().cpu().numpy()
+        scoring.as_head(head, device)(torch.cat(parts)).detach().cpu().numpy()
         for head, parts in zip(heads, features, strict=True)
     ]
 
@@ -96,13 +96,13 @@ def logits_of(group: list[Subject], heads: list[dict], root: Path, files: list[s
 def score(group: list[Subject], args: argparse.Namespace) -> None:
     import numpy as np
 
-    import checkpoints
-    import cue_conflict
-    import evaluation
-    import overlap
-    import tasks
-    from contents import file_keys
-    from sources import Listing
+    from visual_curricula.runfolder import checkpoints
+    from visual_curricula.evaluation import cue_conflict
+    from visual_curricula.evaluation import scoring
+    from visual_curricula.evaluation import overlap
+    from visual_curricula.readers import labelled
+    from visual_curricula.readers.contents import file_keys
+    from visual_curricula.readers.folders import Listing
 
     cfg, single = group[0].cfg, {}
     ending = subjects.name_ending(args, cfg.probe)
@@ -111,17 +111,17 @@ def score(group: list[Subject], args: argparse.Namespace) -> None:
         conflicts = cue_conflict.stimuli(root, categories)
         probes, heads = zip(*(imagenet_head(each, args.probe, bool(args.pretrained)) for each in group), strict=True)
     else:
-        task = tasks.house_task("cues", cfg.preset, cfg.image_size)
+        task = labelled.house_task("cues", cfg.preset, cfg.image_size)
         root, name, categories = task.root, "cues", task.classes
-        evaluation.score(group, task, PROTOCOLS[cfg.probe], name + ending, args)
+        scoring.score(group, task, PROTOCOLS[cfg.probe], name + ending, args)
         probes = (name + ending,) * len(group)
         heads = tuple(checkpoints.load(each.result(name + ending).with_suffix(".pt")) for each in group)
         conflicts = {f"conflict/{k}": v for k, v in cue_conflict.stimuli(root / "conflict", categories).items()}
-        single = {cue: dict(tasks.by_class(root, root / cue)) for cue in ("shape-only", "texture-only")}
+        single = {cue: dict(labelled.by_class(root, root / cue)) for cue in ("shape-only", "texture-only")}
     files = [*conflicts, *(file for examples in single.values() for file in examples)]
     keys = file_keys(Listing(root, files))
     described = {"name": name, "fingerprint": overlap.fingerprint(keys, files), "classes": len(categories)}
-    code = evaluation.Code(PROTOCOLS[cfg.probe])
+    code = scoring.Code(PROTOCOLS[cfg.probe])
     copies = []
     for subject in group:
         code.require_same_encoder(subject)
@@ -142,9 +142,9 @@ def score(group: list[Subject], args: argparse.Namespace) -> None:
         path = subject.result(args.name or "shape-bias" + ending)
         result |= {"epoch": subject.epoch, "probe": probe, **stamp, "overlap": copied, "code": code.record(subject.cfg)}
         # It is quick, so it is always measured. A stored result that differs from it is set aside.
-        stored = evaluation.is_stored(path, stamp, code, subject, args.afresh)
+        stored = scoring.is_stored(path, stamp, code, subject, args.afresh)
         if not stored or read_json(path) | {"code": None} != result | {"code": None}:
-            evaluation.write_result(path, result)
+            scoring.write_result(path, result)
         if result["shape_bias"] is None:
             say(f"{subject.folder} gets no shape bias: {result['reason']}")
         report({"run": str(subject.folder), "name": path.stem, **result})

@@ -10,20 +10,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-import checkpoints
-import hardware
+from visual_curricula.runfolder import checkpoints
+from visual_curricula.machine import hardware
 import learners
-import parallel
-import runs
+from visual_curricula.machine import processes
+from visual_curricula.runfolder import runs
 from curricula import kept_epochs
 from data import Batch, Loader, Sampler, third
-from encoders import average_running_statistics
-from frames import Frames
-from measures import Tally, sharpness, spread
-from messages import Stopped, UserError, duration, say
+from visual_curricula.nets.encoders import average_running_statistics
+from visual_curricula.readers.frames import Frames
+from visual_curricula.runfolder.log import Tally, sharpness, spread
+from visual_curricula.machine.messages import Stopped, UserError, duration, say
 from presets import Config
-from transformer import Block
-from workers import default_workers
+from visual_curricula.nets.transformer import Block
+from visual_curricula.machine.threads import default_workers
 
 
 def learning_rate(cfg: Config, step: int) -> float:
@@ -64,7 +64,7 @@ class Trainer:
             if buffer is not None
         ]
         self.model = self.learner
-        if parallel.world() > 1:
+        if processes.world() > 1:
             self.model = nn.parallel.DistributedDataParallel(
                 self.learner, broadcast_buffers=False, gradient_as_bucket_view=True
             )
@@ -95,7 +95,7 @@ def require_finite(values: list[Any], cfg: Config, run: Path, step: int) -> None
 
 def train(device: torch.device, cfg: Config, frames: Frames, run: Path, args: argparse.Namespace) -> None:
     """One process's part of the run, from its checkpoint if there is one. Only the first process writes."""
-    first = parallel.rank() == 0
+    first = processes.rank() == 0
     trainer = Trainer(cfg, device, args.precision, args.compile)
     learner, per_epoch, kept = trainer.learner, cfg.steps // cfg.epochs, kept_epochs(cfg)
     start, log, tally = resume(run, trainer)
@@ -140,21 +140,21 @@ def train(device: torch.device, cfg: Config, frames: Frames, run: Path, args: ar
             say(f"warning: the features have collapsed (feature_std {line['feature_std']:.4f}): try a lower --lr")
 
     loader = Loader(Sampler(cfg, frames), frames, device)
-    workers = default_workers(device.type, parallel.local_processes()) if args.workers is None else args.workers
+    workers = default_workers(device.type, processes.local_processes()) if args.workers is None else args.workers
     stop = threading.Event()
     began = saved = shown = before = time.monotonic()
-    with parallel.on_stop_signal(stop.set):
+    with processes.on_stop_signal(stop.set):
         for batch in loader.batches(range(start, cfg.steps), workers):
             measures = trainer.step(batch) | {"sharpness": sharpness(batch.views[0], cfg)}
             done, now = batch.step + 1, time.monotonic()
             tally.add(measures, batch, frames, now - before, loader.waited)
             before = now
-            parallel.exit_if_orphaned()
+            processes.exit_if_orphaned()
 
             # The processes must agree, and their clocks and signals need not.
             show_now = done % args.print_freq == 0 if args.print_freq else now - shown >= 10 or done == start + 1
             wishes = [stop.is_set(), now - saved >= args.checkpoint_seconds, show_now]
-            stopping, saving, showing = parallel.total(torch.tensor(wishes, dtype=torch.int32)).tolist()
+            stopping, saving, showing = processes.total(torch.tensor(wishes, dtype=torch.int32)).tolist()
             if showing or done == cfg.steps:
                 show(done, (done - start) / (now - began))
                 shown = now
@@ -165,7 +165,7 @@ def train(device: torch.device, cfg: Config, frames: Frames, run: Path, args: ar
                 save(done)
                 saved = time.monotonic()
             if stopping and done < cfg.steps:
-                parallel.barrier()  # the others wait until the checkpoint is whole
+                processes.barrier()  # the others wait until the checkpoint is whole
                 raise Stopped
     if first:
         checkpoints.save_encoder(run / "backbone.pt", learner.encoder, cfg.augment.mean, cfg.augment.std)
@@ -183,8 +183,8 @@ def resume(run: Path, trainer: Trainer) -> tuple[int, list[dict[str, Any]], Tall
         trainer.learner.load_state_dict(state["learner"])
         trainer.optimizer.load_state_dict(state["optimizer"])
         step, log, tally = state["step"], state["log"], Tally(state["tally"])
-        if parallel.rank() == 0:
+        if processes.rank() == 0:
             say(f"resuming from step {step:,}")
-    if any(other != (step, trainer.cfg) for other in parallel.everyones((step, trainer.cfg))):
+    if any(other != (step, trainer.cfg) for other in processes.everyones((step, trainer.cfg))):
         raise UserError("the machines disagree: give each the same flags and data, and an --out on a disk they share")
     return step, log, tally

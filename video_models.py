@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from data import Batch
-from encoders import initial_encoder
-from hardware import to_device
-from messages import UserError
+from visual_curricula.nets.encoders import initial_encoder
+from visual_curricula.machine.hardware import to_device
+from visual_curricula.machine.messages import UserError
 from models import Output, embed_shuffled, follow, mlp, momentum_copy
-from parallel import gather, mine
+from visual_curricula.machine.processes import gather, mine
 from presets import Config
-from transformer import Filler, VideoEncoder, take
+from visual_curricula.nets.transformer import Filler, VideoEncoder, take
 
 
 def nt_xent(first: Tensor, second: Tensor, temperature: float) -> Tensor:

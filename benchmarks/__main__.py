@@ -14,9 +14,9 @@ from pathlib import Path
 from statistics import mean, median, stdev
 from typing import Any
 
-import flags
-from messages import UserError, exit_with, report, say
-from workers import cores
+from visual_curricula import flags
+from visual_curricula.machine.messages import UserError, exit_with, report, say
+from visual_curricula.machine.threads import cores
 
 ROWS = {  # unit, and the ratio aimed at
     "views-224": ("pairs/s a core", 6),

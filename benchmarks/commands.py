@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import harmonic_mean
 
-import flags
-from messages import UserError, exit_with, report, say
+from visual_curricula import flags
+from visual_curricula.machine.messages import UserError, exit_with, report, say
 
 ROOT = Path(__file__).parent.parent
 ONE_STEP = "pretrain.py --preset smoke --frame-size 224 --epochs 2 --nproc 1"
@@ -48,7 +48,7 @@ def make_inputs(folder: Path, scale: int) -> None:
     import torch
 
     from benchmarks.work import work_of
-    from encoders import small_net
+    from visual_curricula.nets.encoders import small_net
 
     files = sorted(work_of("views-224").folder().glob("*.jpg"))
     for name in ("frames/0", "frames/1", "videos", "stimuli"):
@@ -80,7 +80,7 @@ def timed(words: list[str], cache: Path) -> dict[str, float]:
 def pairs(out: Path) -> Iterator[dict]:
     import house
     import pretrain
-    import runs
+    from visual_curricula.runfolder import runs
     from benchmarks.ours import results_of
     from curricula import CURRICULA
     from presets import PAPER

@@ -15,15 +15,15 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-import frames
-import hardware
+from visual_curricula.readers import frames
+from visual_curricula.machine import hardware
 import learners
 import linear_eval
 import pretrain
-import runs
+from visual_curricula.runfolder import runs
 from benchmarks.work import Work
 from data import Loader, Sampler, random_batch
-from disk import cache_root
+from visual_curricula.machine.disk import cache_root
 from training import Trainer
 
 PROBED = 4  # encoders in the probe row

@@ -17,16 +17,16 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import datasets, transforms
 
-import checkpoints
-import hardware
+from visual_curricula.runfolder import checkpoints
+from visual_curricula.machine import hardware
 import house
 import linear_eval
 from benchmarks import ours
 from benchmarks.work import Work
-from disk import cache_root
-from encoders import initial_encoder
+from visual_curricula.machine.disk import cache_root
+from visual_curricula.nets.encoders import initial_encoder
 from presets import MOCO_V2, PROTOCOLS
-from probes import learning_rate
+from visual_curricula.evaluation.probes import learning_rate
 
 TO_TENSOR = [transforms.ToTensor(), transforms.Normalize(MOCO_V2.mean, MOCO_V2.std)]
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 import house
 import presets
-from disk import cache_root, locked, replacing
+from visual_curricula.machine.disk import cache_root, locked, replacing
 
 HEAVIEST_BLUR = 223
 

@@ -7,13 +7,13 @@ from string import ascii_uppercase
 
 import numpy as np
 
-from edges import EDGE_SIZE, edge_ratio
+from visual_curricula.readers.edges import EDGE_SIZE, edge_ratio
 from house.route import AVATAR, Gait, wander
 from house.skies import DEFAULT, LIGHTINGS
 from house.store import WHOLE, Files, Job, fill, image_bytes
-from media import encoded
-from messages import UserError
-from poses import halfway
+from visual_curricula.readers.media import encoded
+from visual_curricula.machine.messages import UserError
+from visual_curricula.readers.poses import halfway
 
 FRAMES_A_JOB = 16
 BETWEEN, POSES, EDGES = "between", "poses.csv", "edges.csv"

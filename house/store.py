@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from disk import locked, replacing, require_space, write_text
-from messages import Progress, say
-from workers import in_order
+from visual_curricula.machine.disk import locked, replacing, require_space, write_text
+from visual_curricula.machine.messages import Progress, say
+from visual_curricula.machine.threads import in_order
 
 WHOLE = ""  # the part that is the folder itself
 SAVE_SECONDS = 2.0

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from disk import read_json
+from visual_curricula.machine.disk import read_json
 from study import charts, wording
 from study.charts import Figure, Line, Panel
 from study.grid import DATASETS

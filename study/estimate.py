@@ -10,16 +10,16 @@ from typing import Any
 
 import torch
 
-import hardware
+from visual_curricula.machine import hardware
 import learners
 import pretrain
-import runs
-from cache import choose_encoding, expected_counts
+from visual_curricula.runfolder import runs
+from visual_curricula.readers.cache import choose_encoding, expected_counts
 from data import random_batch
-from frames import needs_of
-from messages import UserError
+from visual_curricula.readers.frames import needs_of
+from visual_curricula.machine.messages import UserError
 from presets import Config, from_plain
-from sources import scan
+from visual_curricula.readers.folders import scan
 from study import jobs
 from study.plan import Plan, run_folder
 from training import Trainer

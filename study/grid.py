@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import presets
 import pretrain
 from curricula import MODES
-from messages import UserError
+from visual_curricula.machine.messages import UserError
 from presets import Config
 
 Flags = tuple[str, ...]

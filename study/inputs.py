@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import pretrain
-from identity import digest, source_digest
+from visual_curricula.runfolder.identity import digest, source_digest
 from study import grid, plan
 from study.plan import Plan
 

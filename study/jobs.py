@@ -3,10 +3,10 @@
 import traceback
 from pathlib import Path
 
-import runs
-from disk import write_text
-from identity import Stale
-from messages import Stopped, UserError, explain, say
+from visual_curricula.runfolder import runs
+from visual_curricula.machine.disk import write_text
+from visual_curricula.runfolder.identity import Stale
+from visual_curricula.machine.messages import Stopped, UserError, explain, say
 from study import grid
 from study.inputs import Inputs
 from study.plan import Plan, failure_file, run_folder, score_name, survey_job, unplanned

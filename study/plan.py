@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import pretrain
-import runs
+from visual_curricula.runfolder import runs
 from curricula import CURRICULA, epoch_settings, kept_epochs, schedule_digest
-from disk import read_json, write_json
-from identity import Stale
-from messages import UserError
+from visual_curricula.machine.disk import read_json, write_json
+from visual_curricula.runfolder.identity import Stale
+from visual_curricula.machine.messages import UserError
 from presets import PAPER, Config
 from study import grid
 from study.grid import UNTRAINED, Block, Study

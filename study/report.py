@@ -4,7 +4,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from disk import locked, write_text
+from visual_curricula.machine.disk import locked, write_text
 from study import charts, comparisons, findings, grid, result_figures, result_tables, sheets, stats
 from study.charts import Figure
 from study.comparisons import Comparison

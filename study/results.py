@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import runs
-from disk import read_json
-from identity import Trace, changed_parts, file_digest
-from messages import UserError
+from visual_curricula.runfolder import runs
+from visual_curricula.machine.disk import read_json
+from visual_curricula.runfolder.identity import Trace, changed_parts, file_digest
+from visual_curricula.machine.messages import UserError
 from presets import Protocol, from_plain
 from study import grid, plan
 from study.grid import UNTRAINED, Block

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-import frames
+from visual_curricula.readers import frames
 import pretrain
-from augment import blur_frame
+from visual_curricula.views.augment import blur_frame
 from curricula import developmental
-from disk import locked, replacing, write_json
-from edges import EDGE_SIZE, edge_map, edge_ratio
-from frames import Frames, Origin, Sample
-from media import encoded, resize
-from poses import step_lengths, teleports
+from visual_curricula.machine.disk import locked, replacing, write_json
+from visual_curricula.readers.edges import EDGE_SIZE, edge_map, edge_ratio
+from visual_curricula.readers.frames import Frames, Origin, Sample
+from visual_curricula.readers.media import encoded, resize
+from visual_curricula.readers.poses import step_lengths, teleports
 from presets import Config
-from sources import HOMEVIEW, age_group, find
+from visual_curricula.readers.folders import HOMEVIEW, age_group, find
 from study.grid import Study
 
 BINS = 40

@@ -102,7 +102,7 @@ def film(tmp_path_factory):
 
 def index_only(lengths, names=None, rate=30.0, between=False, edges=None):
     """Frames with no pixels, for tests of which samples are drawn."""
-    from frames import Frames
+    from visual_curricula.readers.frames import Frames
 
     recording = np.repeat(np.arange(len(lengths)), lengths)
     has_next = np.r_[recording[1:] == recording[:-1], False]

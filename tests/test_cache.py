@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import cache
-from cache import Decoding, cached, cached_table, choose_encoding
-from media import Framing
-from messages import UserError
-from sources import scan
+from visual_curricula.readers import cache
+from visual_curricula.readers.cache import Decoding, cached, cached_table, choose_encoding
+from visual_curricula.readers.media import Framing
+from visual_curricula.machine.messages import UserError
+from visual_curricula.readers.folders import scan
 
 RAW = Decoding(Framing(16, 16), "raw")
 PIXELS = np.random.default_rng(0).integers(0, 256, (60, 16, 16, 3), np.uint8)

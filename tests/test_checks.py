@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from conftest import call_script, save_image, save_photos, scene
 
-import checks
+from visual_curricula.preflight import checks
 import curricula
 import presets
 import pretrain
 from curricula import CURRICULA, Setting
-from messages import UserError
+from visual_curricula.machine.messages import UserError
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from conftest import index_only, settings
 import curricula
 from curricula import MODES, SKYBOXES, epoch_settings, kept_epochs, schedule
 from data import Pool, Sampler, edge_acceptance
-from messages import UserError
+from visual_curricula.machine.messages import UserError
 
 ORDERED = ("blur", "movement", "lighting", "complexity", "age")
 

@@ -12,17 +12,17 @@ from conftest import call_script, run_script, same_weights, save_image, save_pho
 from PIL import Image
 from torchvision import transforms
 
-import cue_conflict
-import encoders
-import features
+from visual_curricula.evaluation import cue_conflict
+from visual_curricula.nets import encoders
+from visual_curricula.evaluation import features
 import linear_eval
 import patch_pca
 import pretrain
-import probes
+from visual_curricula.evaluation import probes
 import shape_bias
-import tasks
-from media import Framing
-from messages import UserError
+from visual_curricula.readers import labelled
+from visual_curricula.readers.media import Framing
+from visual_curricula.machine.messages import UserError
 from presets import PROTOCOLS, Augment
 
 CPU = torch.device("cpu")
@@ -190,7 +190,7 @@ def test_our_own_files_score_the_same_as_outside_weights(call):
 def test_the_plain_view_is_torchvisions_resize_256_and_crop_224(tmp_path):
     for name in ("a/0", "a/1", "b/0"):
         save_image(tmp_path / f"{name}.png", scene(np.random.default_rng(0), 500, 25)[:375])
-    task = tasks.open_task(tmp_path)
+    task = labelled.open_task(tmp_path)
     view = features.views_of(features.open_split(task, task.test, settings(preset="paper")), np.zeros(1, int), [0])
     expected = transforms.CenterCrop(224)(transforms.Resize(256)(Image.open(tmp_path / "a/0.png")))
     assert np.abs(view[0, 0, 0] / 1.0 - np.asarray(expected)).max() <= 2

@@ -9,9 +9,9 @@ import pytest
 from conftest import save_image
 from PIL import Image
 
-from messages import UserError
-from sources import require_clear_ages, scan
-from tasks import open_task
+from visual_curricula.machine.messages import UserError
+from visual_curricula.readers.folders import require_clear_ages, scan
+from visual_curricula.readers.labelled import open_task
 
 
 def touch(root, names):

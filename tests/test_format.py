@@ -15,8 +15,8 @@ from conftest import ROOT, call_script, weights
 
 import linear_eval
 import pretrain
-import runs
-from messages import UserError
+from visual_curricula.runfolder import runs
+from visual_curricula.machine.messages import UserError
 from study.__main__ import main as study
 
 

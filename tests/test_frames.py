@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import cache
+from visual_curricula.readers import cache
 import presets
-from frames import SAMPLE, Origin, load, offered
-from messages import UserError
+from visual_curricula.readers.frames import SAMPLE, Origin, load, offered
+from visual_curricula.machine.messages import UserError
 
 COUNT = 12
 NAMES = [f"img_{i}.png" for i in range(COUNT)]

@@ -15,12 +15,12 @@ import pytest
 import torch
 
 import house
-from edges import edge_ratio
+from visual_curricula.readers.edges import edge_ratio
 from house import categories, indoors, labelled, plan, store
 from house.__main__ import main
 from house.skies import DEFAULT
-from messages import UserError
-from poses import halfway
+from visual_curricula.machine.messages import UserError
+from visual_curricula.readers.poses import halfway
 
 ROOT = Path(__file__).parent.parent
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import house
-from edges import edge_ratio
+from visual_curricula.readers.edges import edge_ratio
 from house import indoors, plan, route, solids, surface, trace
 from house.skies import DEFAULT, SKIES
 from house.solids import Material

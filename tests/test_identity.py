@@ -13,19 +13,19 @@ import pytest
 import torch
 from conftest import call_script, copy_of_the_code, edit, save_image, save_photos, settings, weights
 
-import augment
-import behaviour
-import encoders
-import evaluation
+from visual_curricula.views import augment
+from visual_curricula.preflight import traces
+from visual_curricula.nets import encoders
+from visual_curricula.evaluation import scoring
 import linear_eval
 import models
 import presets
 import pretrain
-import probes
-import runs
+from visual_curricula.evaluation import probes
+from visual_curricula.runfolder import runs
 import training
-from identity import Stale, changed_parts
-from messages import UserError
+from visual_curricula.runfolder.identity import Stale, changed_parts
+from visual_curricula.machine.messages import UserError
 from study.__main__ import main as study
 
 
@@ -87,9 +87,9 @@ def test_afresh_moves_nothing_when_the_new_run_is_refused(train, tmp_path):
 
 @pytest.mark.parametrize("learner", presets.PAPER)
 def test_a_trace_survives_other_arithmetic(learner):
-    usual = behaviour.trace_learner(settings(learner))
+    usual = traces.trace_learner(settings(learner))
     with torch.backends.mkldnn.flags(enabled=False):
-        assert changed_parts(usual, behaviour.trace_learner(settings(learner, seed=5))) == []
+        assert changed_parts(usual, traces.trace_learner(settings(learner, seed=5))) == []
 
 
 def test_a_setting_that_is_newer_than_a_run_or_a_score_does_not_outdate_it(train, tmp_path, monkeypatch, capsys):
@@ -101,7 +101,7 @@ def test_a_setting_that_is_newer_than_a_run_or_a_score_does_not_outdate_it(train
     train()
     assert "nothing to do" in capsys.readouterr().err
     longer = make_dataclass("Protocol", [("new", int, field(default=3))], bases=(presets.Protocol,), frozen=True)
-    monkeypatch.setattr(evaluation, "Protocol", longer)
+    monkeypatch.setattr(scoring, "Protocol", longer)
     monkeypatch.setitem(presets.PROTOCOLS, "quick", longer(**vars(presets.PROTOCOLS["quick"])))
     assert call_script(linear_eval, "run --data photos") == [first]
 
@@ -136,7 +136,7 @@ def test_a_score_is_of_the_pixels_and_not_of_the_files_names_and_sizes(train, tm
 def test_an_edited_probe_or_encoder_gets_no_stored_score(train, monkeypatch):
     train()
     (first,) = call_script(linear_eval, "run --data photos")
-    monkeypatch.setattr(evaluation, "source_digest", lambda _: "after an edit")
+    monkeypatch.setattr(scoring, "source_digest", lambda _: "after an edit")
     assert call_script(linear_eval, "run --data photos") == [first]
     with monkeypatch.context() as patch:
         patch.setattr(probes, "accuracy", lambda *_: {"top1": 50.0, "top5": 100.0})

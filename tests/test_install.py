@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from command import COMMANDS
+from visual_curricula.__main__ import COMMANDS
 
 ROOT = Path(__file__).parent.parent
 

@@ -13,13 +13,13 @@ import pytest
 from conftest import call_script, save_photos
 from PIL import Image
 
-import features
+from visual_curricula.evaluation import features
 import linear_eval
 import pretrain
-import runs
-from contents import picture_key
-from media import read_image
-from messages import UserError
+from visual_curricula.runfolder import runs
+from visual_curricula.readers.contents import picture_key
+from visual_curricula.readers.media import read_image
+from visual_curricula.machine.messages import UserError
 from study.__main__ import main as study
 
 

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-import containers
-import media
-from media import SAYCAM_SHIFT, Framing, Video, read_image
-from messages import UserError
+from visual_curricula.readers import containers
+from visual_curricula.readers import media
+from visual_curricula.readers.media import SAYCAM_SHIFT, Framing, Video, read_image
+from visual_curricula.machine.messages import UserError
 
 CORNERS = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [200, 170, 140]]], np.uint8)
 PICTURE = CORNERS.repeat(16, 0).repeat(32, 1)  # (32, 64, 3)
@@ -141,8 +141,8 @@ def test_a_picture_converted_in_bands_is_the_same_as_one_converted_whole(tmp_pat
 
 UNDER_A_CAP = """
 import resource, sys, cv2, numpy, torch
-from media import enough_memory_for, read_image
-from messages import UserError
+from visual_curricula.readers.media import enough_memory_for, read_image
+from visual_curricula.machine.messages import UserError
 
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 30_000_000,) * 2)

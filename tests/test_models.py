@@ -11,7 +11,7 @@ from torch import nn
 import learners
 import models
 from data import Batch
-from encoders import GroupedBatchNorm, fold_batch_norms, image_encoder, initial_encoder
+from visual_curricula.nets.encoders import GroupedBatchNorm, fold_batch_norms, image_encoder, initial_encoder
 from presets import PAPER
 from training import learning_rate
 from video_models import jepa_masks, nt_xent, tube_masks

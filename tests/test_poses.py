@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from messages import UserError
-from poses import PoseFile, halfway, read_poses, teleports
+from visual_curricula.machine.messages import UserError
+from visual_curricula.readers.poses import PoseFile, halfway, read_poses, teleports
 
 EPOCH = 1305031098.0  # a Unix time, which float32 could not tell from the next minute
 TRAJECTORY = "# file: 'walk.bag'\n# timestamp tx ty tz qx qy qz qw\n1.5 1 2 3 0 0 0 1\n2.5 4.5 5 6 0 0.6 0 0.8\n"

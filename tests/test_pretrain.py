@@ -20,18 +20,18 @@ import torchvision
 from conftest import ROOT, call_script, run_script, same_weights, save_image, settings, weights
 from PIL import Image
 
-import checkpoints
+from visual_curricula.runfolder import checkpoints
 import data
-import frames
-import hardware
+from visual_curricula.readers import frames
+from visual_curricula.machine import hardware
 import learners
 import linear_eval
 import pretrain
-import runs
-import startup
+from visual_curricula.runfolder import runs
+from visual_curricula.preflight import preview
 import training
 from curricula import CURRICULA, Setting
-from messages import Stopped, UserError
+from visual_curricula.machine.messages import Stopped, UserError
 from presets import PAPER
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -402,7 +402,7 @@ def test_the_memory_foreseen_is_what_a_whole_batch_keeps(learner):
         learners.build(cfg)(data.random_batch(cfg, torch.device("cpu")))
     kept = sum(storage.nbytes() for storage in held.values())
     tolerance = 0.15 if learner == "jepa-tt" else 0.01  # its context is cut to the shortest in the batch
-    assert startup.kept_for_backward(cfg, "float32") == pytest.approx(kept, rel=tolerance)
+    assert preview.kept_for_backward(cfg, "float32") == pytest.approx(kept, rel=tolerance)
 
 
 @pytest.mark.parametrize("learner", PAPER)

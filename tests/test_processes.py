@@ -14,7 +14,7 @@ import torch
 from conftest import ROOT, command, run_script, same_weights, weights
 
 import pretrain
-import runs
+from visual_curricula.runfolder import runs
 
 
 def flags(run, film, more=""):

@@ -18,7 +18,7 @@ from PIL import Image
 import curricula
 import presets
 import pretrain
-from messages import UserError
+from visual_curricula.machine.messages import UserError
 from study import grid, plan, pool
 from study.__main__ import main
 from study.grid import Study

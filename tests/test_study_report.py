@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from disk import read_json
+from visual_curricula.machine.disk import read_json
 from study import charts, plan, published, report, sheets
 from study.grid import Study
 from study.inputs import Inputs

@@ -5,8 +5,8 @@ import unicodedata
 
 import pytest
 
-from messages import UserError
-from tables import read_table, rows_by_file
+from visual_curricula.machine.messages import UserError
+from visual_curricula.readers.tables import read_table, rows_by_file
 
 NAMES = ["day 1/café_1.jpg", "day 1/café_2.jpg", "day 2/café_1.jpg"]
 VALUES = [[0.5, -1.25], [0.001, 2.0], [-3.0, 0.0]]

@@ -9,12 +9,12 @@ import torch
 import torchvision
 from torch import nn
 
-import checkpoints
+from visual_curricula.runfolder import checkpoints
 import learners
 import presets
-import runs
-from encoders import image_encoder, initial_encoder
-from messages import UserError
+from visual_curricula.runfolder import runs
+from visual_curricula.nets.encoders import image_encoder, initial_encoder
+from visual_curricula.machine.messages import UserError
 
 GREY = ((0.5, 0.5, 0.5), (0.25, 0.25, 0.25))
 

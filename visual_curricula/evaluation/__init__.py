@@ -1,0 +1,1 @@
+"""Frozen features, and the scores that are made of them."""

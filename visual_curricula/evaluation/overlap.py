@@ -1,0 +1,91 @@
+"""What a labelled set's files hold, and how many of its test examples a model has already seen."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from visual_curricula.readers.contents import file_keys, pixels_key
+from visual_curricula.runfolder.identity import digest
+from visual_curricula.machine.messages import UserError, say
+from visual_curricula.readers.folders import VIDEOS, Listing
+from visual_curricula.evaluation.subjects import Subject
+from visual_curricula.readers.labelled import CIFAR_RECORD, Examples, Task
+
+MOST_COPIES = 0.01  # the share of a test set that may be copies: real sets have a few
+
+
+def cifar_images(root: Path, files: list[str]) -> np.ndarray:
+    """(n, 32, 32, 3) for examples named by the binary file, two slashes and the row."""
+    records = np.fromfile(root / files[0].split("//")[0], np.uint8).reshape(-1, CIFAR_RECORD)
+    planes = records[[int(file.split("//")[1]) for file in files], 1:].reshape(-1, 3, 32, 32)
+    return np.ascontiguousarray(planes.transpose(0, 2, 3, 1))
+
+
+def keys_of(task: Task, examples: Examples) -> np.ndarray:
+    """(n, 2) as `file_keys` gives them."""
+    files = [file for file, _ in examples]
+    if task.layout == "CIFAR-10":
+        return np.array([[pixels_key(image)] * 2 for image in cifar_images(task.root, files)], np.uint64)
+    return file_keys(Listing(task.root, files, videos=files[0].lower().endswith(VIDEOS)))
+
+
+def fingerprint(keys: np.ndarray, *labels: object) -> str:
+    return digest((keys[:, 0].tobytes(), labels))
+
+
+@dataclass(frozen=True)
+class Contents:
+    task: Task
+    train: np.ndarray  # (n, 2) keys
+    test: np.ndarray
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """For a result's file. The fingerprint changes with any byte or label, and not with a file's name."""
+        task = self.task
+        labels = [[label for _, label in examples] for examples in (task.train, task.test)]
+        whole = fingerprint(np.vstack([self.train, self.test]), labels, task.clip, task.stride)
+        return {"name": task.name, "layout": task.layout, "fingerprint": whole, "classes": len(task.classes)}
+
+
+def contents_of(task: Task) -> Contents:
+    return Contents(task, keys_of(task, task.train), keys_of(task, task.test))
+
+
+def seen_in_pretraining(subject: Subject, keys: np.ndarray) -> np.ndarray | None:
+    """(n,) bool, or None where nobody recorded what the encoder was trained on."""
+    if subject.weights is None:
+        return np.zeros(len(keys), bool)
+    record = next((path for folder in subject.weights.parents[:2] if (path := folder / "seen.npy").exists()), None)
+    return np.isin(keys[:, 1], np.load(record)) if record else None
+
+
+def check_overlap(
+    subject: Subject, root: Path, files: list[str], test: np.ndarray, train: np.ndarray, allowed: bool
+) -> dict[str, Any]:
+    """Count the test files with a copy in pretraining or among the probe's, and refuse more than a few."""
+    pretraining, probe = seen_in_pretraining(subject, test), np.isin(test[:, 1], train[:, 1])
+    copied = probe if pretraining is None else probe | pretraining
+    leaked = bool(copied.mean() > MOST_COPIES)
+    if pretraining is None:
+        say(f"note: there is no record of what {subject.weights} was trained on, so it may have seen the test set")
+    if copied.any():
+        in_pretraining = pretraining is not None and pretraining.sum() >= probe.sum()
+        where = f"{subject.folder} was pretrained on" if in_pretraining else "the probe would train on"
+        found = (
+            f"{copied.sum():,} of the {len(files):,} test examples, such as {root / files[copied.argmax()]}, are "
+            f"files that {where}, or copies of them"
+        )
+        if leaked and not allowed and subject.run_format != 1:
+            fix = "Remove the copies"
+            if in_pretraining:
+                fix = "Test on other files or, if one folder serves both, train with pretrain.py --hold-out"
+            raise UserError(f"{found}. {fix}. --allow-overlap scores them anyway, and marks the result")
+        say(f"note: {found}")
+    return {
+        "pretraining": None if pretraining is None else int(pretraining.sum()),
+        "probe": int(probe.sum()),
+        "leaked": leaked,
+    }

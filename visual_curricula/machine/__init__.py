@@ -1,0 +1,1 @@
+"""Messages, the disk, the hardware, processes and threads."""

@@ -1,0 +1,142 @@
+"""Pre-norm vision transformers over clips, with fixed positions and no class token."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from visual_curricula.machine.messages import UserError
+
+
+@dataclass(frozen=True)
+class Size:
+    width: int
+    heads: int
+    depth: int
+    patch: int
+    narrow: int  # the width of VideoMAE's decoder and JEPA-TT's predictor
+    decoder_heads: int
+    decoder_depth: int
+    predictor_depth: int
+
+
+SIZES = {
+    "vit-base": Size(768, 12, 12, 16, narrow=384, decoder_heads=6, decoder_depth=4, predictor_depth=6),
+    "vit-base-6": Size(768, 12, 6, 16, narrow=384, decoder_heads=6, decoder_depth=4, predictor_depth=6),
+    "vit-small": Size(96, 3, 2, 8, narrow=96, decoder_heads=4, decoder_depth=1, predictor_depth=1),
+}
+
+
+def linear(before: int, after: int, bias: bool = True) -> nn.Linear:
+    layer = nn.Linear(before, after, bias)
+    nn.init.normal_(layer.weight, std=0.02)
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def take(tokens: Tensor, index: Tensor) -> Tensor:
+    """(n, all, width) and (n, some) -> (n, some, width)."""
+    n, length = tokens.shape[:2]
+    rows = index + torch.arange(0, n * length, length, device=index.device)[:, None]
+    return tokens.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, index.shape)
+
+
+def sinusoids(positions: Tensor, width: int) -> Tensor:
+    """(n,) -> (n, width): sine and cosine in turn, at wavelengths from 2 pi to 20,000 pi."""
+    angles = positions.double()[:, None] / 10_000 ** (torch.arange(0, width, 2).double() / width)
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1).float()
+
+
+def grid_sinusoids(grid: tuple[int, int, int], width: int) -> Tensor:
+    """A third of the channels each for time, row and column."""
+    axes = torch.cartesian_prod(*(torch.arange(length) for length in grid)).T
+    return torch.cat([sinusoids(axis, width // 3) for axis in axes], 1)
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, key_bias: bool, eps: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm1, self.norm2 = nn.LayerNorm(width, eps), nn.LayerNorm(width, eps)
+        self.query, self.key, self.value = (
+            linear(width, width),
+            linear(width, width, key_bias),
+            linear(width, width),
+        )
+        self.project = linear(width, width)
+        self.mlp = nn.Sequential(linear(width, 4 * width), nn.GELU(), linear(4 * width, width))
+
+    def forward(self, x: Tensor, last: int = 0) -> Tensor:
+        """(n, tokens, width). Given `last`, all tokens are attended to, but only the last so many go on."""
+        normed = self.norm1(x)
+        query, key, value = (
+            each.unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for each in (self.query(normed[:, -last:]), self.key(normed), self.value(normed))
+        )
+        x = x[:, -last:] + self.project(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
+        return x + self.mlp(self.norm2(x))
+
+
+class Filler(nn.Module):
+    """VideoMAE's decoder and JEPA-TT's predictor: from the tokens seen, guess those at the wanted places."""
+
+    positions: Tensor
+
+    def __init__(self, encoder: "VideoEncoder", heads: int, depth: int, outputs: int) -> None:
+        super().__init__()
+        narrow, mae = encoder.size.narrow, encoder.mae
+        self.embed = linear(encoder.size.width, narrow, bias=not mae)
+        self.mask_token = nn.Parameter(torch.zeros(narrow) if mae else 0.02 * torch.randn(narrow))
+        self.blocks = nn.ModuleList(Block(narrow, heads, not mae, encoder.eps) for _ in range(depth))
+        self.norm = nn.LayerNorm(narrow, 1e-5 if mae else encoder.eps)
+        self.head = linear(narrow, outputs)
+        self.register_buffer("positions", encoder.position_table(narrow), persistent=False)
+
+    def forward(self, tokens: Tensor, seen: Tensor, wanted: Tensor) -> Tensor:
+        x = torch.cat([self.embed(tokens) + self.positions[seen], self.mask_token + self.positions[wanted]], 1)
+        for depth, block in enumerate(self.blocks, 1):
+            x = block(x, wanted.shape[1] if depth == len(self.blocks) else 0)
+        return self.head(self.norm(x))
+
+
+class VideoEncoder(nn.Module):
+    """VideoMAE's encoder for clips of `clip_frames`; with None, JEPA-TT's for two frames."""
+
+    positions: Tensor
+
+    def __init__(self, size: Size, image_size: int, clip_frames: int | None) -> None:
+        super().__init__()
+        self.size, self.mae, self.frames = size, clip_frames is not None, clip_frames or 2
+        self.tubelet = 2 if self.mae and self.frames > 1 else 1
+        if image_size % size.patch or image_size < 3 * size.patch:
+            raise UserError(f"--image-size must be a multiple of the patch, {size.patch} px, and at least 3 patches")
+        if self.frames % self.tubelet:
+            raise UserError("--clip-frames must be 1 or even, since a tubelet is 2 frames long")
+        self.grid = (self.frames // self.tubelet, image_size // size.patch, image_size // size.patch)
+        self.eps = 1e-12 if self.mae else 1e-6
+        self.embed = linear(self.tubelet * size.patch**2 * 3, size.width)
+        self.blocks = nn.Sequential(*(Block(size.width, size.heads, not self.mae, self.eps) for _ in range(size.depth)))
+        self.norm = nn.Identity() if self.mae else nn.LayerNorm(size.width, self.eps)
+        self.register_buffer("positions", self.position_table(size.width), persistent=False)
+
+    def position_table(self, width: int) -> Tensor:
+        time, rows, columns = self.grid
+        return sinusoids(torch.arange(time * rows * columns), width) if self.mae else grid_sinusoids(self.grid, width)
+
+    def tubelets(self, clips: Tensor) -> Tensor:
+        """(n, frames, 3, size, size) -> (n, tokens, pixels x 3), with tokens by time, row and column."""
+        time, rows, columns = self.grid
+        cut = clips.reshape(len(clips), time, self.tubelet, 3, rows, self.size.patch, columns, self.size.patch)
+        return cut.permute(0, 1, 4, 6, 2, 5, 7, 3).reshape(len(clips), time * rows * columns, -1)
+
+    def encode(self, tubelets: Tensor, seen: Tensor | None = None) -> Tensor:
+        """(n, tokens, width). Given `seen`, (n, some), no other token is computed at all."""
+        if seen is None:
+            return self.norm(self.blocks(self.embed(tubelets) + self.positions))
+        return self.norm(self.blocks(self.embed(take(tubelets, seen)) + self.positions[seen]))
+
+    def forward(self, clips: Tensor) -> Tensor:
+        mean = self.encode(self.tubelets(clips)).mean(1)
+        return F.layer_norm(mean, mean.shape[1:]) if self.mae else mean

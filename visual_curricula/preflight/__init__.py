@@ -1,0 +1,1 @@
+"""What is checked and written before a run's first step."""

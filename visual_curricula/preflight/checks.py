@@ -1,0 +1,152 @@
+"""Before a new run's first step: measure that the manipulation does what it says, on this data.
+
+A curriculum that changes nothing, or changes something else, gives a believable score. So each is refused.
+"""
+
+from dataclasses import fields, replace
+
+import cv2
+import numpy as np
+import torch
+
+from curricula import Setting, developmental, epoch_settings
+from data import Loader, Pool, Sampler
+from visual_curricula.readers.frames import HALVES, Frames, needs_of
+from visual_curricula.readers.media import read_image
+from visual_curricula.machine.messages import UserError, say
+from models import nearby
+from presets import Config
+from visual_curricula.readers.folders import Listing, require_clear_ages
+from visual_curricula.machine.threads import cores, in_order
+
+FILM_SAMPLE = 24  # frames that are compared with their neighbours
+LEAST_CHANGE = 0.05  # grey levels, in the mean: views that differ by less are the same
+MOST_TIED = 0.1  # the share of the frames whose half may be decided by their order
+MOST_POSITIVE = 0.95  # of the pairs within a recording
+
+
+def check_files(cfg: Config, listing: Listing, vouched_film: bool) -> None:
+    """What can be told before the data is decoded."""
+    if needs_of(cfg).ages:
+        require_clear_ages(listing.root, listing.recordings()[0])
+    changes_speed = any(setting.speed != 1 for setting in developmental(cfg))
+    if (cfg.sample != "same" or changes_speed) and not listing.videos:
+        require_film(listing, "a change of speed" if changes_speed else cfg.learner, vouched_film)
+
+
+def require_film(listing: Listing, user: str, vouched: bool) -> None:
+    """In a film, a frame is more like the next one than like a distant frame of its recording."""
+    recording = listing.recordings()[1]
+    has_next = np.flatnonzero(np.diff(recording) == 0)
+    if len(has_next) < len(recording) / 4:
+        raise UserError(
+            f"{user} needs frames that follow each other in time, but most folders of {listing.root} hold one "
+            "frame. Put all the frames of a recording into one folder"
+        )
+    if vouched:
+        return
+    rng = np.random.default_rng(0)
+    rows = rng.choice(has_next, FILM_SAMPLE)
+    first, end = (np.searchsorted(recording, recording[rows], side) for side in ("left", "right"))
+    distant = first + (rows - first + (end - first) // 2) % (end - first)  # half a recording away
+    distant = np.where(end - first >= 6, distant, rng.integers(len(recording), size=len(rows)))
+
+    def thumbnail(row: int) -> np.ndarray:
+        picture = read_image(listing.root / listing.names[row], 16)
+        return cv2.resize(picture, (16, 16), interpolation=cv2.INTER_AREA).astype(np.float32)
+
+    thumbnails = np.array(list(in_order(thumbnail, np.r_[rows, rows + 1, distant], cores())))
+    frame, following, far = thumbnails.reshape(3, len(rows), -1)
+    step, leap = np.abs(frame - following).mean(), np.abs(frame - far).mean()
+    if step >= 0.8 * leap:
+        raise UserError(
+            f"{user} needs a film, but the pictures in {listing.root} are not one: neighbours differ by {step:.0f} "
+            f"grey levels, and distant pictures of the same folder by {leap:.0f}. With photos in class folders, the "
+            "labels would leak into training. Choose another learner or curriculum, or add --film if the frames do "
+            "follow each other in time"
+        )
+
+
+def check_manipulation(cfg: Config, frames: Frames, dry_run: bool) -> None:
+    settings = list(dict.fromkeys(epoch_settings(cfg)))
+    if cfg.curriculum != "none" and set(developmental(cfg)) == {Setting()}:
+        raise UserError(f"the {cfg.curriculum} curriculum gives the neutral setting in every epoch, so it does nothing")
+    if any(setting.subset in HALVES for setting in settings):
+        require_distinct_halves(frames, dry_run)
+    copies = [part for part, digest in frames.fingerprint.items() if [*frames.fingerprint.values()].count(digest) > 1]
+    if copies and not dry_run:  # which has not read the files
+        raise UserError(f"{' and '.join(copies)} hold the same files, so one of them adds nothing: remove or mend it")
+    for factor in fields(Setting):
+        require_effect(cfg, frames, factor.name, settings)
+    if cfg.ess_distance is not None:
+        require_some_positives(frames, cfg.ess_distance, cfg.ess_angle or 0.0)
+
+
+def require_distinct_halves(frames: Frames, dry_run: bool) -> None:
+    """Frames that tie at the median go to a half by their order in the folder, which may follow their class."""
+    assert frames.edges is not None
+    below, above = np.sort(frames.edges)[len(frames) // 2 - 1 :][:2]
+    tied = float(np.mean(frames.edges == above)) if below == above else 0.0
+    if tied > MOST_TIED * (3 if dry_run else 1):  # a dry run has measured only a few frames
+        raise UserError(
+            f"{tied:.0%} of the frames have the median edge ratio, {above:g}, so the order of the files would decide "
+            "which are simple. Use larger pictures, or give each frame's complexity in edges.csv"
+        )
+
+
+def require_effect(cfg: Config, frames: Frames, factor: str, settings: list[Setting]) -> None:
+    """The run's values of one factor must give different frames or views. A single value is set against none."""
+    neutral = Setting()
+    values = list(dict.fromkeys(getattr(setting, factor) for setting in settings))
+    if len(values) == 1:
+        values = list(dict.fromkeys([*values, getattr(neutral, factor)]))
+    if len(values) == 1:
+        return
+    first, *others = (Sampler(cfg, frames, replace(neutral, **{factor: value})) for value in spread(values))
+    if not any(
+        draws_other_frames(first.pools[0], other.pools[0]) or changes_views(first, other, frames) for other in others
+    ):
+        raise UserError(
+            f"{factor} = {values[0]} and {factor} = {values[-1]} give the model the same frames and the same views, so "
+            f"the run would test nothing. Check that {factor} can act on this data at {cfg.image_size} px and, if it "
+            "is a factor of your own, that some code applies it: docs/extending.md says where"
+        )
+
+
+def spread(values: list) -> list:
+    """The first, the last and up to two between."""
+    return [values[i] for i in np.unique(np.linspace(0, len(values) - 1, 4).astype(int))]
+
+
+def draws_other_frames(first: Pool, second: Pool) -> bool:
+    return not np.array_equal(first.ticks[first.starts], second.ticks[second.starts])
+
+
+def changes_views(first: Sampler, second: Sampler, frames: Frames) -> bool:
+    """The same frames and random draws go through the loader under each sampler's setting."""
+    second.pools = first.pools
+    loaders = (Loader(sampler, frames, torch.device("cpu"), rows=slice(0, 16)) for sampler in (first, second))
+    one, other = (next(loader.batches([0])).views for loader in loaders)
+    return 255 * min(first.cfg.augment.std) * float((one - other).abs().mean()) > LEAST_CHANGE
+
+
+def require_some_positives(frames: Frames, metres: float, degrees: float) -> None:
+    """ESS needs some pairs of frames to be near, and some not. Past 2,000 frames, a sample is measured."""
+    assert frames.poses is not None
+    rows = np.random.default_rng(0).choice(len(frames), min(len(frames), 2000), replace=False)
+    poses, recording = torch.from_numpy(frames.poses[rows]), torch.from_numpy(frames.recording[rows])
+    together = (recording[:, None] == recording).fill_diagonal_(False)
+    positive = int((nearby(poses, poses, metres, degrees) & together).sum())
+    within = f"within {metres:g} m and {degrees:g}°"
+    say(f"ESS: {100 * positive / (len(rows) * (len(rows) - 1)):.3g}% of frame pairs are positive, {within}")
+    known = poses[:, 0].isfinite()
+    advice = "Check the poses and their units, or change --ess-distance and --ess-angle"
+    if positive > MOST_POSITIVE * int((together & known & known[:, None]).sum()):
+        raise UserError(
+            f"nearly all frames of a recording lie {within} of each other, so ESS has no negatives. {advice}"
+        )
+    following = np.minimum(rows + 1, len(frames) - 1)
+    near_next = nearby(poses, torch.from_numpy(frames.poses[following]), metres, degrees).diagonal().numpy()
+    near_next = near_next & (following > rows) & (frames.recording[following] == frames.recording[rows])
+    if metres and degrees and not positive and not near_next.any():  # thresholds of 0 ask for MoCo
+        raise UserError(f"no two frames of a recording lie {within} of each other, so ESS would be MoCo. {advice}")

@@ -1,0 +1,119 @@
+"""Traces of what the training code does, by which a run folder notices an edit. identity.py compares them.
+
+They are measured in float32 on the CPU, on made-up pictures and with seed 0, so that every seed of a condition
+and every machine gives the same numbers.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from curricula import DEFAULT_LIGHTING, Setting
+from data import Loader, Sampler
+from visual_curricula.nets.encoders import initial_encoder
+from visual_curricula.readers.frames import Frames
+from visual_curricula.runfolder.identity import Trace, trace_numbers
+from presets import Config
+from training import Trainer
+from visual_curricula.nets.transformer import SIZES
+
+CPU = torch.device("cpu")
+BATCH, FRAMES, EPOCHS = 8, 64, 12
+
+
+@dataclass(frozen=True)
+class MadeUp:
+    """Stands in for a store of frames. Each picture is coloured blocks, and depends on its row alone."""
+
+    size: int
+    version: int = 0  # tells one lighting from another
+
+    def read(self, row: int) -> np.ndarray:
+        blocks = np.random.RandomState([self.version, row]).randint(256, size=(8, 8, 3), dtype=np.uint8)
+        stretch = np.arange(self.size) * 8 // self.size
+        return blocks.take(stretch, 0).take(stretch, 1)
+
+
+def smallest_size(cfg: Config) -> int:
+    """Of an image: a transformer needs three patches a side."""
+    return max(3 * SIZES[cfg.arch].patch, 32) if cfg.arch in SIZES else 32
+
+
+def length(tensors: Iterable[Tensor]) -> float:
+    return sum(float(torch.linalg.vector_norm(tensor, dtype=torch.float64)) ** 2 for tensor in tensors) ** 0.5
+
+
+def trace_encoder(cfg: Config) -> Trace:
+    """The features that the untrained encoder gives two pictures."""
+    size = smallest_size(cfg)
+    return _trace_features(initial_encoder(replace(cfg, seed=0, image_size=size))[0], size)
+
+
+@torch.no_grad()
+def _trace_features(encoder: torch.nn.Module, size: int) -> Trace:
+    pictures = torch.from_numpy(np.stack([MadeUp(size).read(row) for row in range(2)])).permute(0, 3, 1, 2) / 128 - 1
+    if hasattr(encoder, "frames"):  # a transformer takes clips
+        pictures = torch.stack([pictures] * encoder.frames, 1)  # type: ignore[operator, arg-type]
+    features = encoder.eval()(pictures)
+    encoder.train()
+    return {"encoder": trace_numbers([length([features]), length([features[0] - features[1]]), features.abs().max()])}
+
+
+def first_rows(weights: list[Tensor]) -> Tensor:
+    """A part of each tensor, end to end. It shows an edit as well as the whole would, and is quicker to copy."""
+    return torch.cat([torch.zeros(1), *(torch.atleast_1d(weight)[:16].flatten() for weight in weights)])
+
+
+def trace_learner(cfg: Config) -> Trace:
+    """The losses and updates of four tiny steps, from the start, the middle and the end of a run with no curriculum."""
+    size = smallest_size(cfg)
+    cfg = replace(cfg, seed=0, image_size=size, frame_size=size, batch_size=BATCH, bn_groups=cfg.bn_groups and 2)
+    cfg = replace(cfg, steps_per_epoch=cfg.steps_per_epoch or 100, folds=1, samples=0, match_edges=False)
+    cfg = replace(cfg, lag=cfg.lag and (1 / cfg.fps, 3 / cfg.fps))
+    count = FRAMES + (cfg.clip_frames or 0)
+    turns = np.radians(np.arange(count)) * 1.1  # half of each frame's angle
+    poses = np.zeros((count, 7))
+    poses[:, 0], poses[:, 5], poses[:, 6] = 0.07 * np.arange(count), np.sin(turns), np.cos(turns)
+    frames = Frames([""], np.zeros(count, np.int32), cfg.fps, {DEFAULT_LIGHTING: MadeUp(size)}, poses=poses)  # type: ignore[dict-item]
+
+    trainer = Trainer(cfg, CPU, "float32", compiled=False)
+    trace = _trace_features(trainer.learner.encoder, size)
+    for module in trainer.learner.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):  # so small a batch would magnify rounding errors in a deep net
+            module.eps += 0.3
+    trained, following = (
+        [weight.detach() for weight in trainer.learner.parameters() if weight.requires_grad == learns]
+        for learns in (True, False)
+    )
+    start, losses, updates = [weight.clone() for weight in trained], [], []
+    steps = [0, min(1, cfg.steps - 1), cfg.steps // 2, cfg.steps - 1]
+    for done, batch in enumerate(Loader(Sampler(cfg, frames, Setting()), frames, CPU).batches(steps), 1):
+        before = [first_rows(weights) for weights in (trained, following)]
+        losses.append(trainer.step(batch)["loss"])
+        updates += [
+            length([first_rows(weights) - old]) for weights, old in zip((trained, following), before, strict=True)
+        ]
+        # An exact change takes the place of the update, so that rounding errors cannot grow from step to step.
+        for weight, initial in zip(trained, start, strict=True):
+            torch.mul(initial, 1 - done / 16, out=weight)
+    groups = trainer.optimizer.param_groups  # weight decay is too slow to show in four updates
+    trace["optimiser"] = trace_numbers(
+        x for group in groups for x in (len(group["params"]), group.get("weight_decay", 0))
+    )
+    return trace | {"losses": trace_numbers(losses), "updates": trace_numbers(updates)}
+
+
+def trace_views(cfg: Config, frames: Frames) -> Trace:
+    """Which frames six steps of the run draw, and what the curriculum and the augmentation make of them."""
+    cfg = replace(cfg, seed=0)
+    stores = {name: MadeUp(cfg.frame_size, version) for version, name in enumerate(frames.pixels, 1)}
+    frames = replace(frames, pixels=stores, between=MadeUp(cfg.frame_size))  # type: ignore[arg-type]
+    numbers: list[float] = []
+    loader = Loader(Sampler(cfg, frames), frames, CPU, rows=slice(0, 4))
+    for batch in loader.batches(np.linspace(0, cfg.steps - 1, 6).astype(int).tolist()):
+        views = batch.views
+        numbers += [batch.drawn.ticks.mean(), length([views + 1]), length([views[..., ::2, :] - views.mean()])]
+    return {"views": trace_numbers(numbers)}

@@ -1,0 +1,311 @@
+"""Decoded frames on disk, made once and shared by all runs and processes.
+
+A cache is a folder: `frames.bin` holds the frames end to end, `index.bin` a RECORD for each, and
+`state.json` how much of both is whole. The files only grow and the state is replaced last, so a
+killed build goes on where it stopped. The folder's name changes with the source files' names, sizes
+and times, and each frame is checked against its checksum when it is first read.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import stat
+import struct
+import tempfile
+import threading
+import time
+import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import cv2
+import numpy as np
+
+from visual_curricula.readers.contents import damaged_cache, kept_array, names_digest, picture_key, status_of, video_checksum
+from visual_curricula.machine.disk import cache_root, locked, require_space, write_json
+from visual_curricula.readers.edges import edge_ratio
+from visual_curricula.runfolder.identity import digest, file_digest
+from visual_curricula.readers.media import Framing, Video, encoded, enough_memory_for, read_image
+from visual_curricula.machine.messages import Progress, UserError, say, size_text
+from visual_curricula.readers.folders import MAX_FRAMES, Listing
+from visual_curricula.machine.threads import cores, in_order
+
+VERSION = 3  # raise it when the same files would give other pixels
+RAW_BUDGET = 50e9  # bytes of raw pixels; a dataset with more is kept as JPEG
+JPEG = [cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+COMMIT_SECONDS = 5.0  # the most work that a kill loses, beside the videos in hand
+LARGE_TABLE = 50_000  # rows; a smaller one is parsed afresh in a fraction of a second
+RECORD = np.dtype([("file", "<u4"), ("length", "<u4"), ("crc", "<u4"), ("height", "<u4"), ("key", "<u8")])
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How files become a cache's entries."""
+
+    framing: Framing
+    encoding: str  # "raw", "jpeg", or "edges" to keep each frame's edge ratio in place of its pixels
+    fps: float | None = None  # videos are sampled by time,
+    stride: int = 1  # or else by count
+
+    @property
+    def label(self) -> str:
+        return "measuring edge ratios" if self.encoding == "edges" else "decoding"
+
+    def encode(self, picture: np.ndarray) -> tuple[bytes, int]:
+        frame = self.framing(picture)
+        if self.encoding == "edges":
+            return np.float64(edge_ratio(frame)).tobytes(), 0
+        if self.encoding == "jpeg":
+            return encoded(frame, ".jpg", JPEG), len(frame)
+        return frame.tobytes(), len(frame)
+
+
+def choose_encoding(frames: int, size: int) -> str:
+    """It depends on the dataset alone, not on the disk or the run, so that compared runs agree."""
+    return "raw" if frames * size * size * 3 <= RAW_BUDGET else "jpeg"
+
+
+def expected_counts(listing: Listing, fps: float | None, stride: int = 1) -> np.ndarray:
+    """Frames in each file, going by the videos' headers."""
+    if not listing.videos:
+        return np.ones(len(listing.names), dtype=np.int64)
+
+    def count(name: str) -> int:
+        video = Video(listing.root / name)
+        return int(np.ceil((video.length() - 0.5) * (fps / video.rate if fps else 1 / stride)))
+
+    counts = np.array(list(in_order(count, listing.names, cores())))
+    if counts.sum() > MAX_FRAMES:
+        raise UserError(f"{listing.root} gives {counts.sum():,} frames, and the limit is {MAX_FRAMES:,}: lower --fps")
+    return counts
+
+
+class Cache:
+    """Random access to the frames. Reads go through the system's file cache, not this process's memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        state = _state(folder)
+        self.digest: str = state["digest"]  # of the source files' names and bytes
+        self.encoding: str = state["encoding"]
+        self.private: bool = not folder.stat().st_mode & stat.S_IXOTH
+        self.notes: list[str] = state["notes"]
+        index = (folder / "index.bin").read_bytes() if (folder / "index.bin").exists() else b""
+        if zlib.crc32(index) != state["index_crc"] or not (folder / "frames.bin").exists():
+            raise damaged_cache(folder)
+        self.index = np.frombuffer(index, RECORD)
+        self.ends = np.cumsum(self.index["length"], dtype=np.int64)
+        self.checked = np.zeros(len(self.index), dtype=bool)
+        self.file = (folder / "frames.bin").open("rb", buffering=0)
+        if os.fstat(self.file.fileno()).st_size != state["bytes"]:
+            raise damaged_cache(folder)
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return Cache, (self.folder,)  # another process opens the files for itself
+
+    def __del__(self) -> None:
+        if hasattr(self, "file"):
+            self.file.close()
+
+    @cached_property
+    def files(self) -> np.ndarray:
+        """For each frame, the index of the file that it came from."""
+        return self.index["file"].astype(np.int64)
+
+    @property
+    def keys(self) -> np.ndarray:
+        """For each frame, the key by which copies of its file are found."""
+        return self.index["key"]
+
+    def entry(self, row: int) -> bytes:
+        _, length, crc, *_ = self.index[row].item()
+        entry = os.pread(self.file.fileno(), length, self.ends.item(row) - length)
+        if not self.checked[row]:
+            if zlib.crc32(entry) != crc:
+                raise damaged_cache(self.folder)
+            self.checked[row] = True
+        return entry
+
+    def read(self, row: int) -> np.ndarray:
+        entry = np.frombuffer(self.entry(row), np.uint8)
+        if self.encoding == "jpeg":
+            return cv2.cvtColor(cv2.imdecode(entry, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)  # type: ignore[arg-type]
+        return entry.reshape(self.index[row]["height"], -1, 3)
+
+    def edge_ratios(self) -> np.ndarray:
+        whole = (self.folder / "frames.bin").read_bytes()
+        if zlib.crc32(whole) != _state(self.folder)["edges_crc"]:
+            raise damaged_cache(self.folder)
+        return np.frombuffer(whole, np.float64)
+
+
+def _state(folder: Path) -> dict[str, Any]:
+    try:
+        state = json.loads((folder / "state.json").read_bytes())
+        if state.pop("check") == _digest(json.dumps(state).encode()):
+            return state
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        pass
+    raise damaged_cache(folder)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def cached(listing: Listing, decoding: Decoding) -> Cache:
+    """The cache of these files, built or completed first if need be."""
+    status = status_of(listing)
+    family = digest((VERSION, listing.root.resolve(), decoding, names_digest(listing.names)))
+    if status.private:  # each user who may read the source gets a copy that nobody else can read
+        family += f"u{os.getuid()}"
+    folder = cache_root() / "frames" / f"{family}-{status.stamp}"
+    if status.private:
+        _remove_open_copies(folder)
+
+    def whole() -> bool:
+        return (folder / "state.json").exists() and _state(folder)["files"] == len(listing.names)
+
+    if not whole():
+        with locked(folder.with_name(f"{family}.lock")):
+            for stale in set(folder.parent.glob(f"{family}-*")) - {folder}:  # of files that have since changed
+                shutil.rmtree(stale)
+            if not whole():
+                folder.mkdir(0o700 if status.private else 0o777, exist_ok=True)
+                _build(listing, decoding, folder)
+    cache = Cache(folder)
+    notes = cache.notes if decoding.encoding != "edges" else []
+    for note in notes[:10] + [f"{folder / 'state.json'} has {len(notes) - 10:,} more notes"] * (len(notes) > 10):
+        say(f"note: {note}")
+    return cache
+
+
+def _remove_open_copies(private_folder: Path) -> None:
+    """Those made before the source was closed to other users."""
+    for folder in private_folder.parent.glob(private_folder.name.partition("u")[0] + "-*"):
+        shutil.rmtree(folder, ignore_errors=True)  # one may be another user's
+
+
+def cached_table(path: Path, names: list[str], settings: object, read: Callable[[], np.ndarray]) -> np.ndarray:
+    """`read()`, which parses `path` into a row for each of `names`. A large table is parsed only once."""
+    if len(names) < LARGE_TABLE:
+        return read()
+    return kept_array((VERSION, file_digest(path), names_digest(names), settings), read)
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    entries: Iterable[tuple[bytes, int]]
+    checksum: bytes  # of the file
+    key: int  # by which its copies are found
+    notes: list[str]
+
+
+def _decode_video(path: Path, decoding: Decoding, spill: Path, stop: threading.Event) -> _Decoded:
+    # The frames wait in a nameless file until their turn: an hour of them would not fit in memory.
+    video, waiting, shapes = Video(path), tempfile.TemporaryFile(dir=spill), []  # noqa: SIM115
+    for picture in video.at_rate(decoding.fps) if decoding.fps else video.every(decoding.stride):
+        if stop.is_set():  # Python waits for its threads, so Ctrl-C would otherwise wait for the video's end
+            raise InterruptedError
+        entry, height = decoding.encode(picture)
+        shapes.append((waiting.write(entry), height))
+
+    def entries() -> Iterator[tuple[bytes, int]]:
+        with waiting:
+            waiting.seek(0)
+            yield from ((waiting.read(length), height) for length, height in shapes)
+
+    checksum = video_checksum(path)
+    return _Decoded(entries(), checksum, int.from_bytes(checksum[:8]), video.notes())
+
+
+def _decode_image(path: Path, decoding: Decoding) -> _Decoded:
+    content, picture = path.read_bytes(), read_image(path, decoding.framing.short_side)
+    checksum = hashlib.sha1(content, usedforsecurity=False).digest()
+    return _Decoded([decoding.encode(picture)], checksum, picture_key(content, lambda: picture), [])
+
+
+def _decode_all(listing: Listing, decoding: Decoding, first: int, spill: Path) -> Generator[_Decoded, None, None]:
+    """The files from `first` on, up to one that cannot be read. Then the rest are tried, to name all at once."""
+    stop = threading.Event()
+
+    def decode(name: str) -> _Decoded | UserError:
+        path = listing.root / name
+        try:
+            with enough_memory_for(path):
+                return _decode_video(path, decoding, spill, stop) if listing.videos else _decode_image(path, decoding)
+        except UserError as error:
+            return error
+
+    faults: list[str] = []
+    progress = Progress(decoding.label, len(listing.names), first)
+    try:
+        for result in in_order(decode, listing.names[first:], cores(), chunk=1 if listing.videos else 16):
+            progress.advance()
+            if isinstance(result, UserError):
+                if not faults:
+                    say(f"{result}. Looking for others; Ctrl-C stops")
+                faults.append(str(result))
+            elif not faults:
+                yield result
+    finally:
+        stop.set()
+    if faults:
+        raise UserError("\n".join([f"{len(faults):,} file(s) cannot be read:", *faults[:100]]))
+
+
+def _require_room(listing: Listing, decoding: Decoding, folder: Path, written: int) -> None:
+    pixels = decoding.framing.size**2 * (3 if decoding.framing.square else 5)
+    each = {"raw": pixels, "jpeg": pixels // 5, "edges": 8}[decoding.encoding] + RECORD.itemsize
+    sizes = expected_counts(listing, decoding.fps, decoding.stride) * each
+    waiting = int(np.sort(sizes)[-cores() - 1 :].sum()) if listing.videos else 0
+    require_space(folder, int(sizes.sum()) + waiting - written, f"the cache of {listing.root}")
+    size = size_text(sizes.sum())
+    say(f"{decoding.label}: {len(listing.names):,} files of {listing.root}, once, into {folder} ({size})")
+
+
+def _build(listing: Listing, decoding: Decoding, folder: Path) -> None:
+    state: dict[str, Any] = {"source": str(listing.root.resolve()), "encoding": decoding.encoding}
+    state |= {"notes": [], "digest": ""} | dict.fromkeys(("files", "frames", "bytes", "index_crc", "edges_crc"), 0)
+    if (folder / "state.json").exists():
+        state = _state(folder)
+    _require_room(listing, decoding, folder, state["bytes"])
+
+    def commit(*files: IO[bytes]) -> None:
+        for file in files:
+            file.flush()
+            os.fsync(file.fileno())
+        write_json(folder / "state.json", state | {"check": _digest(json.dumps(state).encode())})
+
+    with (
+        (folder / "frames.bin").open("ab") as frames,
+        (folder / "index.bin").open("ab") as index,
+        closing(_decode_all(listing, decoding, state["files"], folder)) as files,
+    ):
+        for file, size in ((frames, state["bytes"]), (index, state["frames"] * RECORD.itemsize)):
+            if file.tell() < size:
+                raise damaged_cache(folder)
+            file.truncate(size)  # what a killed build wrote after its last commit
+        committed = time.monotonic()
+        for decoded in files:
+            for entry, height in decoded.entries:
+                record = struct.pack("<4IQ", state["files"], len(entry), zlib.crc32(entry), height, decoded.key)
+                index.write(record)
+                state["bytes"] += frames.write(entry)
+                state["frames"] += 1
+                state["index_crc"] = zlib.crc32(record, state["index_crc"])
+                if decoding.encoding == "edges":
+                    state["edges_crc"] = zlib.crc32(entry, state["edges_crc"])
+            name = os.fsencode(listing.names[state["files"]])
+            state["digest"] = _digest(state["digest"].encode() + name + decoded.checksum)
+            state["notes"] += decoded.notes
+            state["files"] += 1
+            if time.monotonic() - committed >= COMMIT_SECONDS:
+                commit(frames, index)
+                committed = time.monotonic()
+        commit(frames, index)

@@ -1,0 +1,311 @@
+"""A run's data, ready to draw from: frames by recording and time, with what its schedule needs beside them."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+import house
+from visual_curricula.readers.cache import Cache, Decoding, cached, cached_table, choose_encoding, expected_counts
+from visual_curricula.readers.contents import status_of
+from curricula import DEFAULT_LIGHTING, developmental, epoch_settings, with_offer
+from visual_curricula.readers.edges import EDGE_SIZE, edge_ratio
+from house.recordings import GROUPS, cast
+from house.route import wander
+from visual_curricula.readers.media import SAYCAM_SHIFT, Framing, Video, enough_memory_for, read_image, with_margin
+from visual_curricula.machine.messages import UserError, say
+from visual_curricula.readers.poses import PoseFile, halfway, read_poses, teleports
+from presets import Config
+from visual_curricula.readers.folders import Listing, age_group, alongside, find, is_saycam, is_saycam_name, lighting_names, require_folder, scan
+from visual_curricula.readers.tables import rows_by_file
+from visual_curricula.readers.labelled import open_task
+
+HALVES = ("simple", "complex")
+SAMPLE = 24  # frames that a dry run decodes or renders
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the data is. With no folder it is the built-in house."""
+
+    folder: Path | None = None
+    pattern: str | None = None
+    poses: Path | None = None
+    pose_offset: float = 0.0
+    pose_tolerance: float = 0.02
+    format_1: bool = False  # read the folder as it was read when a run of that format began
+
+
+class Sample:
+    """Stands in for a Cache in a dry run: a few frames are decoded, and each stands for those after it."""
+
+    digest = "not measured in a dry run"
+    keys = np.zeros(0, np.uint64)
+
+    def __init__(self, listing: Listing, decoding: Decoding) -> None:
+        self.private = status_of(listing).private
+        counts = expected_counts(listing, decoding.fps)
+        self.files = np.repeat(np.arange(len(counts)), counts)
+        names, of_file = listing.recordings()
+        groups = np.array([age_group(name)[0] or "" for name in names])[of_file[self.files]]
+        spread = np.linspace(0, len(self.files), SAMPLE, endpoint=False).astype(np.int64)
+        self.rows = np.union1d(spread, 1 + np.flatnonzero(groups[1:] != groups[:-1])[: 4 * SAMPLE])
+        self.frames = []
+        for row in self.rows:
+            path = listing.root / listing.names[self.files[row]]
+            if listing.videos:  # near the start, since a video cannot be entered at any frame
+                start = min((row - np.searchsorted(self.files, self.files[row])) / (decoding.fps or 1), row % 3)
+                picture = next(Video(path).at_rate(1, start), None)
+                picture = next(Video(path).every(1)) if picture is None else picture
+            else:
+                picture = read_image(path, decoding.framing.short_side)
+            with enough_memory_for(path):
+                self.frames.append(decoding.framing(picture))
+
+    def read(self, row: int) -> np.ndarray:
+        return self.frames[np.searchsorted(self.rows, row, "right") - 1]
+
+    def edge_ratios(self) -> np.ndarray:
+        return np.repeat([edge_ratio(frame) for frame in self.frames], np.diff([*self.rows, len(self.files)]))
+
+
+@dataclass(frozen=True)
+class Frames:
+    """n base frames. A *tick* names a frame: 2i is base frame i, and 2i + 1 the in-between frame after it."""
+
+    recordings: list[str]
+    recording: np.ndarray  # (n,) index into `recordings`, never falling
+    rate: float  # base frames a second
+    pixels: dict[str, Cache | Sample]  # by lighting
+    between: Cache | Sample | None = None
+    between_row: np.ndarray | None = None  # (n,) row in `between`, or -1
+    poses: np.ndarray | None = None  # (n, 7)
+    edges: np.ndarray | None = None  # (n,)
+    fingerprint: dict[str, str] = field(default_factory=dict)  # of each part in use, by content
+
+    def __len__(self) -> int:
+        return len(self.recording)
+
+    @property
+    def stores(self) -> list[Cache | Sample]:
+        return [*self.pixels.values(), *([self.between] if self.between else [])]
+
+    @property
+    def private(self) -> bool:
+        """Whether copies of the frames must be kept from the machine's other users."""
+        return any(store.private for store in self.stores)
+
+    def read(self, tick: int, lighting: str = DEFAULT_LIGHTING) -> np.ndarray:
+        if tick % 2 == 0:
+            return self.pixels[lighting].read(tick // 2)
+        assert self.between is not None and self.between_row is not None
+        return self.between.read(self.between_row[tick // 2])
+
+    def poses_at(self, ticks: np.ndarray) -> np.ndarray:
+        if self.poses is None:
+            return np.full((len(ticks), 7), np.nan)
+        return halfway(self.poses[ticks // 2], self.poses[(ticks + 1) // 2])
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The parts of a dataset that a run uses. No other part is read or rendered."""
+
+    lightings: tuple[str, ...] = ()  # beside the default
+    between: bool = False
+    edges: bool = False
+    poses: bool = False
+    ages: bool = False
+
+
+def needs_of(cfg: Config) -> Needs:
+    settings = set(epoch_settings(cfg))
+    lightings = {name for setting in settings for name in setting.lightings}
+    for name in sorted(lightings - set(cfg.lightings)):
+        raise UserError(
+            f"there is no lighting {name}: the data has {', '.join(cfg.lightings)}. "
+            f"Add lightings/{name}/, with the same file names as the base frames"
+        )
+    if any(setting.speed == 0.5 and setting.lightings != (DEFAULT_LIGHTING,) for setting in settings):
+        raise UserError("in-between frames exist under the default lighting only: use whole speeds (--speeds 1 2 4)")
+    return Needs(
+        lightings=tuple(name for name in cfg.lightings[1:] if name in lightings),
+        between=any(setting.speed == 0.5 for setting in settings),
+        edges=cfg.match_edges or any(setting.subset in HALVES for setting in settings),
+        poses=cfg.ess_distance is not None,
+        ages=any(setting.subset not in ("all", *HALVES) for setting in developmental(cfg)),
+    )
+
+
+def offered(cfg: Config, origin: Origin) -> Config:
+    """`cfg` with the lightings and speeds that the data offers. It looks at folder names only."""
+    if origin.folder is None:
+        return with_offer(cfg, list(house.LIGHTINGS), between=True)
+    require_folder(origin.folder)
+    return with_offer(cfg, lighting_names(origin.folder), find(origin.folder, "between") is not None)
+
+
+def list_files(cfg: Config, origin: Origin, dry_run: bool = False) -> Listing:
+    """The files of the base frames. The house is rendered first, if need be."""
+    if origin.folder is None:
+        return _house(cfg, needs_of(cfg), dry_run)
+    listing = scan(origin.folder, origin.pattern, format_1=origin.format_1)
+    if not cfg.hold_out:
+        return listing
+    held_out = {name for name, _ in open_task(origin.folder, cfg.is_video, pattern=origin.pattern).test}
+    names = [name for name in listing.names if name not in held_out]
+    left_out = listing.left_out | {"held out for testing": len(listing.names) - len(names)}
+    return replace(listing, names=names, left_out=left_out)
+
+
+def load(cfg: Config, origin: Origin, dry_run: bool = False, listing: Listing | None = None) -> tuple[Config, Frames]:
+    """The frames that the run needs, and its `offered` settings with all else that the data decides filled in."""
+    needs = needs_of(cfg)
+    listing = listing or list_files(cfg, origin, dry_run)
+    if cfg.rotate is None:
+        cfg = replace(cfg, rotate=180 if is_saycam(listing) else 0)
+        if cfg.rotate:
+            say("the videos are named as SAYCam's, so they are turned by 180°; --rotate 0 leaves them as they are")
+    if cfg.cache_encoding is None:
+        versions = len(cfg.lightings) + (origin.folder is None or find(listing.root, "between") is not None)
+        count = int(expected_counts(listing, cfg.fps).sum())
+        cfg = replace(cfg, cache_encoding=choose_encoding(count * versions, cfg.frame_size))
+
+    pose_file = PoseFile(origin.poses, origin.pose_offset, origin.pose_tolerance) if origin.poses else None
+    is_clock_hidden = cfg.rotate == 180 and not origin.format_1 and all(map(is_saycam_name, listing.names))
+    frames = open_frames(cfg, listing, needs, pose_file, dry_run, SAYCAM_SHIFT if is_clock_hidden else 0.0)
+    if dry_run and origin.folder is None and needs.poses:
+        frames = replace(frames, poses=_house_poses(cfg, needs, frames.recordings))
+    if cfg.steps_per_epoch is None:
+        cfg = replace(cfg, steps_per_epoch=max(len(frames) // cfg.batch_size, 1))
+    return cfg, frames
+
+
+def _house(cfg: Config, needs: Needs, dry_run: bool) -> Listing:
+    """Render what is missing. A dry run renders a few frames, and lists each for those around it."""
+    if needs.ages:
+        if needs.lightings or needs.between:
+            raise UserError("the house's people are filmed under one lighting and at whole speeds only")
+        count = cfg.house_person_frames
+        listing = scan(
+            house.people(cfg.frame_size, frames=4 if dry_run else count, poses=needs.poses, edges=needs.edges)
+        )
+        picks = np.arange(count * len(listing.names) // 4) * 4 // count
+    else:
+        every = max(cfg.house_steps // SAMPLE, 1) if dry_run else 1
+        parts = {"lightings": needs.lightings, "between": needs.between, "edges": needs.edges}
+        listing = scan(house.walk(cfg.house_steps, cfg.frame_size, every=every, **parts))  # type: ignore[arg-type]
+        picks = np.minimum(np.arange(cfg.house_steps) // every, len(listing.names) - 2)
+    return replace(listing, names=[listing.names[i] for i in picks]) if dry_run else listing
+
+
+def _house_poses(cfg: Config, needs: Needs, recordings: list[str]) -> np.ndarray:
+    """Every frame's pose, so that a dry run gives the run's own share of positives."""
+    if not needs.ages:
+        return house.poses(cfg.house_steps)
+    people = {person.name.split("/")[0]: person for person in cast(len(recordings) // len(GROUPS))}
+    return np.vstack([wander(cfg.house_person_frames, 0, people[r].gait, people[r].walker) for r in recordings])
+
+
+def open_frames(
+    cfg: Config, listing: Listing, needs: Needs, pose_file: PoseFile | None, dry_run: bool, shift: float
+) -> Frames:
+    """Check all that is quick to check, and only then decode."""
+    recordings, of_file = listing.recordings()
+    if needs.ages:
+        _check_ages(listing.root, recordings)
+    poses = _poses(listing, needs, pose_file)
+    listings = {DEFAULT_LIGHTING: listing}
+    for name in needs.lightings:
+        listings[name] = alongside(listing, (find(listing.root, "lightings") or listing.root) / name, listing.names)
+    between, between_row = _between(listing, of_file, poses) if needs.between else (None, None)
+
+    def store(files: Listing, size: int, encoding: str | None) -> Cache | Sample:
+        framing = Framing(size, with_margin(size) if files.videos else size, cfg.rotate or 0, shift=shift)
+        decoding = Decoding(framing, encoding or "raw", cfg.fps if files.videos else None)
+        return Sample(files, decoding) if dry_run else cached(files, decoding)
+
+    edges = None
+    if needs.edges and not listing.videos and (table := find(listing.root, "edges.csv")):
+        edges = cached_table(table, listing.names, "edges", lambda: _read_edges(table, listing.names))
+    pixels = {name: store(files, cfg.frame_size, cfg.cache_encoding) for name, files in listings.items()}
+    if needs.edges and edges is None:
+        edges = store(listing, EDGE_SIZE, "edges").edge_ratios()
+    between_pixels = store(between, cfg.frame_size, cfg.cache_encoding) if between else None
+
+    fingerprint = {
+        "frames" if name == DEFAULT_LIGHTING else f"lightings/{name}": pixels[name].digest for name in pixels
+    }
+    if shift:  # the same files then give other frames
+        fingerprint["frames"] += " shifted"
+    if between_pixels:
+        fingerprint["between"] = between_pixels.digest
+    for name, values in (("poses", poses), ("edges", edges)):
+        if values is not None:  # rounded, as a spreadsheet might; + 0.0 makes -0.0 the same as 0.0
+            fingerprint[name] = hashlib.sha256((values.round(6) + 0.0).tobytes()).hexdigest()[:16]
+    recording = of_file[pixels[DEFAULT_LIGHTING].files]
+    rate = cfg.fps if listing.videos else cfg.source_fps
+    return Frames(recordings, recording, rate, pixels, between_pixels, between_row, poses, edges, fingerprint)
+
+
+def _check_ages(root: Path, recordings: list[str]) -> None:
+    ageless = [name for name in recordings if age_group(name)[0] is None]
+    if len(ageless) == len(recordings):
+        raise UserError(
+            f"{root} says nothing of ages: name each person's folder as Homeview does (008MS is 8 weeks, "
+            "BR an adult), or the videos as SAYCam does (S_20130417_0600_01.mp4 is 6 months)"
+        )
+    if ageless:
+        say(f"note: {len(ageless):,} recording(s) are in no age group and are left out, such as {root / ageless[0]}")
+
+
+def _read_edges(path: Path, names: list[str]) -> np.ndarray:
+    lines, rows = rows_by_file(path, ["edge_ratio"], names)
+    ratios = np.array(rows)[:, 0]
+    for row in np.flatnonzero((ratios < 0) | (ratios > 1))[:1]:
+        raise UserError(f"{path}, line {lines[row]}: an edge ratio is a share from 0 to 1, not {ratios[row]:g}")
+    return ratios
+
+
+def _poses(listing: Listing, needs: Needs, file: PoseFile | None) -> np.ndarray | None:
+    if listing.videos and (file or needs.poses):
+        raise UserError(
+            f"poses go with frames, but {listing.root} holds videos: save their frames as images, beside a poses.csv"
+        )
+    if file is None and (needs.poses or needs.between) and (path := find(listing.root, "poses.csv")):
+        file = PoseFile(path)
+    if file is None:
+        if needs.poses:
+            raise UserError(
+                f"ESS needs the camera's poses: add {listing.root / 'poses.csv'} with the columns "
+                "file,x,y,z,qx,qy,qz,qw, or give a TUM trajectory with --poses"
+            )
+        return None
+    poses = cached_table(file.path, listing.names, file, lambda: read_poses(file, listing.names))
+    if unknown := np.isnan(poses[:, 0]).sum():
+        say(
+            f"note: {unknown:,} of {len(poses):,} frames have no pose within {file.tolerance:g} s in {file.path}: "
+            "under ESS their only positive is their own key"
+        )
+    # Distances are taken through squares, which coordinates as large as a map's would round away.
+    poses[:, :3] -= np.nanmedian(poses[:, :3], axis=0).round()
+    return poses
+
+
+def _between(listing: Listing, recording: np.ndarray, poses: np.ndarray | None) -> tuple[Listing, np.ndarray]:
+    folder = find(listing.root, "between")
+    if folder is None:
+        raise UserError(
+            f"speed 0.5 needs in-between frames: add {listing.root / 'between'}/, with the frame halfway from "
+            "each frame to the next under the first one's name"
+        )
+    has_next = recording[1:] == recording[:-1]
+    if poses is not None:
+        has_next &= ~teleports(poses)
+        if jumps := np.count_nonzero((recording[1:] == recording[:-1]) & ~has_next):
+            say(f"note: the poses show {jumps:,} teleport(s), which get no in-between frame")
+    rows = np.flatnonzero(has_next)
+    between_row = np.full(len(recording), -1)
+    between_row[rows] = np.arange(len(rows))
+    return alongside(listing, folder, [listing.names[row] for row in rows]), between_row

@@ -1,0 +1,323 @@
+"""Image and video files -> (height, width, 3) uint8 RGB frames, as a viewer would show them."""
+
+import io
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Any
+
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # we name a broken video ourselves
+os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageCms
+
+from visual_curricula.readers import containers
+from visual_curricula.readers.containers import COLOUR, ORIENTATION
+from visual_curricula.machine.messages import UserError
+
+cv2.setNumThreads(0)  # our own workers run side by side, one thread each
+Image.MAX_IMAGE_PIXELS = 125_000_000  # Pillow refuses twice this, which is above any phone's 200 megapixels
+# Pillow warns of large pictures and of broken metadata. Both are read here.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")  # none that calls another program
+# By EXIF orientation. Pillow's exif_transpose also rewrites the other tags, and fails on cameras' odd ones.
+UPRIGHT: dict[Any, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+BAND_PIXELS = 4_000_000  # a picture is converted this much at a time, since each step of that makes a copy
+# SAYCam's clock is burnt in at the bottom of the stored picture. eminorhan/baby-vision moves its crop up by this much.
+SAYCAM_SHIFT = 16 / 256
+MAX_BAD_PACKETS = 300  # in a row. OpenCV answers a damaged packet as it does the end of the file
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How a picture becomes a frame: a turn, a resize to `short_side`, then the central `size` square."""
+
+    size: int
+    short_side: int
+    rotate: int = 0  # degrees, clockwise
+    square: bool = True  # False keeps the whole picture
+    shift: float = 0.0  # moves the square towards the edge that was on top before the turn, by this share of short_side
+
+    def __call__(self, picture: np.ndarray) -> np.ndarray:
+        if self.rotate:
+            picture = cv2.rotate(picture, self.rotate // 90 - 1)
+        short = min(picture.shape[:2])
+        if self.square and max(picture.shape[:2]) > 4 * short:  # do not blow up a strip that the crop will drop
+            picture = _crop(picture, min(picture.shape[0], 2 * short), min(picture.shape[1], 2 * short))
+        height, width = picture.shape[:2]
+        picture = resize(picture, height * self.short_side // short, width * self.short_side // short)
+        if self.square:
+            step = self.shift * self.short_side
+            down, right = {0: (-step, 0), 90: (0, step), 180: (step, 0), 270: (0, -step)}[self.rotate]
+            picture = _crop(picture, self.size, self.size, down, right)
+        return np.ascontiguousarray(picture)
+
+
+def _crop(picture: np.ndarray, height: int, width: int, down: float = 0, right: float = 0) -> np.ndarray:
+    """The central part, moved by `down` and `right` pixels as far as the picture allows."""
+    spare_rows, spare_columns = picture.shape[0] - height, picture.shape[1] - width
+    top = min(max(round(spare_rows / 2 + down), 0), spare_rows)
+    left = min(max(round(spare_columns / 2 + right), 0), spare_columns)
+    return picture[top : top + height, left : left + width]
+
+
+def with_margin(size: int) -> int:
+    """The short side that a central `size` crop is cut from: 256 for 224."""
+    return round(size * 256 / 224)
+
+
+def resize(picture: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Bilinear, and anti-aliased where it shrinks: torchvision's resize, to a grey level."""
+    if picture.shape[:2] == (height, width):
+        return picture
+    if picture.shape[0] <= height and picture.shape[1] <= width:
+        return cv2.resize(picture, (width, height), interpolation=cv2.INTER_LINEAR)
+    import torch  # OpenCV has no such filter, and torch's is several times as fast as Pillow's
+
+    batch = torch.from_numpy(np.require(picture, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
+    batch = torch.nn.functional.interpolate(batch, (height, width), mode="bilinear", antialias=True)
+    return batch[0].permute(1, 2, 0).numpy()
+
+
+def encoded(picture: np.ndarray, suffix: str = ".png", options: Sequence[int] = ()) -> bytes:
+    """The content of a .png or .jpg file. OpenCV's JPEG has quality 95 unless `options` say otherwise."""
+    return cv2.imencode(suffix, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+
+
+@contextmanager
+def enough_memory_for(path: Path | str) -> Iterator[None]:
+    """Refuse the file by name if memory runs out while its picture is worked on. Each library says so its own way."""
+    try:
+        yield
+    except (MemoryError, OSError, RuntimeError, cv2.error) as error:
+        if not _is_out_of_memory(error):
+            raise
+        raise UserError(
+            f"there is not enough memory for the picture in {path}: shrink or remove it, or allow the job more memory"
+        ) from None
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    words = r"(?i)bad_alloc|allocate memory|(insufficient|not enough|out of) memory"
+    return isinstance(error, MemoryError) or re.search(words, str(error)) is not None
+
+
+def read_image(path: Path | str, short_side: int | None = None) -> np.ndarray:
+    """Upright sRGB. Given `short_side`, a JPEG several times as large is decoded at a fraction of its size."""
+    with open(path, "rb") as file, enough_memory_for(path):
+        causes = []
+        for version in _with_less_and_less_metadata(file):
+            try:
+                return _decode(version, short_side)
+            except Exception as error:  # damage can surface as almost anything
+                if _is_out_of_memory(error):
+                    raise
+                causes.append("not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error))
+    if kind := containers.real_kind(path, containers.FAILED_COPIES + containers.PICTURE_KINDS):
+        raise UserError(f"cannot read {path}; {kind}")
+    raise UserError(f"cannot read {path} ({causes[-1]}): export it again as JPEG or PNG, or remove it")
+
+
+def _with_less_and_less_metadata(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """The file, then copies of it. Pillow gives up on a PNG or JPEG over broken metadata that viewers pass over."""
+    yield file
+    file.seek(0)
+    if file.read(4).startswith((b"\x89PNG", b"\xff\xd8")):
+        file.seek(0)
+        content = file.read()
+        tried = {len(content)}
+        for keep in ([ORIENTATION, COLOUR], [ORIENTATION], [COLOUR], []):
+            stripped = containers.without_metadata(content, keep)
+            if len(stripped) not in tried:
+                tried.add(len(stripped))
+                yield io.BytesIO(stripped)
+
+
+def _decode(file: IO[bytes], short_side: int | None) -> np.ndarray:
+    image: Image.Image = Image.open(file, formats=IMAGE_FORMATS)
+    if image.format == "JPEG":
+        _require_end(file)
+    if short_side:
+        image.draft(None, (2 * short_side, 2 * short_side))
+    image.load()  # which turns a TIFF, and then drops its tag
+    turn = None
+    with suppress(Exception):  # a viewer shows a picture with unreadable EXIF as it is stored
+        turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation))
+    if turn is not None:
+        image = image.transpose(turn)
+    picture = np.empty((image.height, image.width, 3), np.uint8)
+    rows = max(BAND_PIXELS // image.width, 1)
+    for top in range(0, image.height, rows):
+        picture[top : top + rows] = _to_rgb(image.crop((0, top, image.width, min(top + rows, image.height))))
+    return picture
+
+
+def _require_end(jpeg: IO[bytes]) -> None:
+    """A broken copy can leave a file of full length that ends in zeros, which decode without complaint."""
+    pixels = jpeg.tell()
+    jpeg.seek(-16, os.SEEK_END)
+    if not any(jpeg.read()):
+        jpeg.seek(pixels)
+        if b"\xff\xd9" not in jpeg.read():
+            raise OSError("image file is truncated")
+
+
+def _to_rgb(image: Image.Image) -> np.ndarray:
+    profile = image.info.get("icc_profile")
+    if image.mode.startswith(("I", "F")):  # deep grey, which Pillow's own conversion would clip to white
+        full = 1.0 if image.mode == "F" else 65535.0
+        image = Image.fromarray((np.asarray(image) * (255 / full)).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        opaque = "L" if image.mode in ("L", "LA") else "RGB"  # the mode that its profile is for
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert(opaque)
+    elif image.mode == "P":
+        image = image.convert("RGB")
+    if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
+        image = transform.apply(image)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+@lru_cache(maxsize=64)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "sRGB" in ImageCms.getProfileDescription(source):
+            return None
+        flags = ImageCms.Flags.NOCACHE  # so that threads can share the transform
+        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags)
+    except (OSError, ValueError, ImageCms.PyCMSError):
+        return None  # viewers, too, pass over a profile that does not fit the picture
+
+
+def _require_recent_opencv(path: Path | str) -> None:
+    """Colours, HDR and interlacing are left to FFmpeg's scaler, which OpenCV uses rightly from 5.1 and FFmpeg 8."""
+    scaler = re.search(r"swscale: +YES \((?:ver )?(\d+)", cv2.getBuildInformation())
+    if (cv2.getVersionMajor(), cv2.getVersionMinor()) < (5, 1):
+        found = f"this is OpenCV {cv2.__version__}"
+    elif scaler and int(scaler[1]) < 9:  # the scaler's version in FFmpeg 8
+        found = "this OpenCV was built with an older FFmpeg"
+    else:
+        return
+    raise UserError(
+        f"the video {path} needs OpenCV 5.1 or later with FFmpeg 8 or later, but {found}, which gives wrong pictures. "
+        "Run `pip uninstall opencv-python opencv-python-headless`, then `pip install 'opencv-python-headless>=5.1'`"
+    )
+
+
+class Video:
+    """One pass over a video. Its header's frame count is only a hint: frames are decoded to the end."""
+
+    def __init__(self, path: Path | str) -> None:
+        _require_recent_opencv(path)
+        self.path = path
+        # An absolute path, so that FFmpeg cannot take a file's name for an address. As bytes if it is not UTF-8.
+        text = str(Path(path).absolute())
+        name: Any = text if text.isprintable() else os.fsencode(text)
+        self.capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
+        self.rate = self.capture.get(cv2.CAP_PROP_FPS)
+        if not self.capture.isOpened() or not self.rate > 0:
+            kind = containers.real_kind(path)
+            raise UserError(f"cannot read the video {path}; {kind or 'replace or remove it'}")
+        self.capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+        self.is_sideways = self.capture.get(cv2.CAP_PROP_ORIENTATION_META) % 180 == 90
+        self.is_mirrored = containers.is_mirrored(path)
+        self.promised = max(int(self.capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
+        self.decoded = self.damaged = self.repeated = 0
+
+    def length(self) -> int:
+        """The number of frames: the header's, or a count where it has none."""
+        return self.promised or sum(1 for _ in Video(self.path).times())
+
+    def times(self) -> Iterator[float]:
+        """Step through the frames, giving each one's time in seconds. `picture` converts the current one."""
+        first = time = 0.0
+        while self._advance():
+            stamp = self.capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            if self.decoded == 0:
+                first = stamp
+            else:  # stamps carry a varying frame rate; a container without them has a steady one
+                time = stamp - first if stamp - first > time else time + 1 / self.rate
+            self.decoded += 1
+            yield time
+        if self.decoded == 0:
+            raise UserError(f"the video {self.path} has no frame that can be decoded: replace or remove it")
+
+    def _advance(self) -> bool:
+        for failures in range(MAX_BAD_PACKETS):
+            if self.capture.grab():
+                self.damaged += failures
+                return True
+        return False
+
+    def picture(self) -> np.ndarray:
+        ok, picture = self.capture.retrieve()
+        if not ok:
+            raise UserError(f"frame {self.decoded} of {self.path} cannot be decoded: replace or remove the video")
+        if self.is_mirrored:  # OpenCV's turn puts the stored rows along the right line, but in the opposite order
+            picture = cv2.flip(picture, 1 if self.is_sideways else 0)
+        across, down = self.capture.get(cv2.CAP_PROP_SAR_NUM), self.capture.get(cv2.CAP_PROP_SAR_DEN)
+        if across > 0 and down > 0 and across != down:  # pixels that are not square
+            height, width = picture.shape[:2]
+            if self.is_sideways:
+                picture = resize(picture, round(height * across / down), width)
+            else:
+                picture = resize(picture, height, round(width * across / down))
+        return cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
+
+    def at_rate(self, fps: float, start: float = 0.0) -> Iterator[np.ndarray]:
+        """What a player shows at the times start, start + 1/fps, ...: the nearest frame, held through a gap."""
+        half = 0.5 / self.rate
+        taken, shown, fresh = 0, None, False
+        previous, longest = 0.0, 2 * half
+
+        def until(end: float) -> Iterator[np.ndarray]:
+            nonlocal taken, fresh
+            while shown is not None and start + taken / fps < end:
+                self.repeated += not fresh
+                taken, fresh = taken + 1, False
+                yield shown
+
+        for time in self.times():
+            yield from until(time - half)
+            previous, longest = time, max(longest, time - previous)
+            # Converting costs about as much as decoding, so pass over frames that the next will replace in time.
+            if shown is None or start + taken / fps < time + longest - half + 1e-6:
+                shown, fresh = self.picture(), True
+        yield from until(previous + half)
+
+    def every(self, stride: int) -> Iterator[np.ndarray]:
+        return (self.picture() for i, _ in enumerate(self.times()) if i % stride == 0)
+
+    def shortfall(self) -> str | None:
+        """After a whole pass: a note if frames are missing. Headers are often one or two out."""
+        if self.damaged:
+            return f"{self.path} is damaged in {self.damaged:,} place(s): {self.decoded:,} frames could be decoded"
+        if self.decoded >= self.promised - 2:
+            return None
+        return (
+            f"{self.path} promises {self.promised:,} frames, but only {self.decoded:,} could be decoded: "
+            "it is cut short or trimmed, its frame rate varies, or its sound runs longer"
+        )
+
+    def notes(self) -> list[str]:
+        """After a whole pass: all that the user should know about the frames taken."""
+        notes = [note] if (note := self.shortfall()) else []
+        if self.repeated > 2:
+            notes.append(f"{self.path} has gaps or a lower rate than --fps, so {self.repeated:,} frames are repeats")
+        return notes

@@ -1,0 +1,1 @@
+"""A run's settings, log and checkpoints, and what identifies a result."""

@@ -1,0 +1,1 @@
+"""What augmentation and the pixel factors do to frames."""

@@ -1,0 +1,238 @@
+"""Frames -> views. One sampler draws the parameters; OpenCV or torch applies them.
+
+OpenCV works a view at a time, and is the faster for large views on a CPU. Torch works a batch at a time,
+and serves GPUs and small views. Both follow torchvision's operations, in MoCo v2's order.
+"""
+
+import math
+from dataclasses import dataclass, fields
+from functools import lru_cache
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from visual_curricula.machine.hardware import to_device
+from visual_curricula.readers.media import resize
+from presets import Augment
+
+BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
+LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+TO_GREY = np.tile(LUMA, (3, 1))
+FROM_GREY = np.eye(3, dtype=np.float32) - TO_GREY
+
+
+@dataclass(frozen=True)
+class Draws:
+    """The random choices for n views."""
+
+    box: np.ndarray  # (n, 4) top, left, height, width
+    jitter: np.ndarray  # (n, 4) brightness, contrast and saturation factors, hue in turns; (1, 1, 1, 0) is none
+    order: np.ndarray  # (n, 4) in which the four apply
+    grey: np.ndarray  # (n,) bool
+    sigma: np.ndarray  # (n,) of the random blur, in the view's pixels; 0 is none
+    flip: np.ndarray  # (n,) bool
+    angle: np.ndarray  # (n,) degrees, anticlockwise
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Draws":
+        return Draws(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+def draw(rng: np.random.Generator, recipe: Augment, shapes: np.ndarray, size: int) -> Draws:
+    """Parameters for `size`-pixel views of pictures whose heights and widths are `shapes`, (n, 2)."""
+    n = len(shapes)
+    jittered, grey, blurred, flip = rng.random((4, n)) < [
+        [recipe.jitter_p],
+        [recipe.grey_p],
+        [recipe.blur_p],
+        [recipe.flip_p],
+    ]
+    return Draws(
+        box=crop_boxes(rng.random((n, 22)), shapes, recipe.crop),
+        jitter=rng.uniform(-1, 1, (n, 4)) * recipe.jitter * jittered[:, None] + [1, 1, 1, 0],
+        order=rng.random((n, 4)).argsort(1),
+        grey=grey,
+        sigma=rng.uniform(0.1, 2.0, n) * size / 224 * blurred,
+        flip=flip,
+        angle=rng.uniform(-1, 1, n) * recipe.rotation,
+    )
+
+
+def crop_boxes(uniform: np.ndarray, shapes: np.ndarray, least_area: float | None) -> np.ndarray:
+    """RandomResizedCrop from (n, 22) uniform numbers: the first of ten tries that fits, or else the centre."""
+    if least_area is None:
+        return np.hstack([np.zeros_like(shapes), shapes])
+    area = shapes.prod(1, keepdims=True) * (least_area + (1 - least_area) * uniform[:, :10])
+    stretch = (4 / 3) ** (uniform[:, 10:20] - 0.5)  # the root of a log-uniform aspect ratio in 3/4 to 4/3
+    tries = (np.sqrt(area)[..., None] * np.stack([1 / stretch, stretch], -1)).round()  # (n, 10, 2)
+    fits = ((tries > 0) & (tries <= shapes[:, None])).all(-1)
+    found = fits.any(1, keepdims=True)
+    sides = np.where(
+        found,
+        tries[np.arange(len(tries)), fits.argmax(1)],
+        np.minimum(shapes, (shapes[:, ::-1] * 4 / 3).round()),
+    )
+    corner = np.where(found, uniform[:, 20:] * (shapes - sides + 1), (shapes - sides) / 2)
+    return np.hstack([corner, sides]).astype(np.int64)
+
+
+def gaussian_matrices(sigma: Tensor, reach: Tensor, widest: int, size: int) -> Tensor:
+    """(n, size, size) matrices that blur along one axis, `reach` pixels each way, with mirrored borders."""
+    offsets = torch.arange(-widest, widest + 1, device=sigma.device)
+    taps = (-0.5 * (offsets / sigma[:, None].clamp(min=1e-3)) ** 2).exp() * (offsets.abs() <= reach[:, None])
+    taps = taps / taps.sum(1, keepdim=True)  # (n, 2 widest + 1)
+    period = 2 * size - 2
+    source = (torch.arange(size, device=sigma.device)[:, None] + offsets) % period
+    source = torch.minimum(source, period - source).expand(len(taps), -1, -1)
+    return taps.new_zeros(len(taps), size, size).scatter_add_(2, source, taps[:, None].expand(-1, size, -1))
+
+
+@lru_cache(maxsize=256)
+def blur_matrix(kernel: int, size: int) -> Tensor:
+    """The curriculum's blur R for frames of `size` pixels: OpenCV's Gaussian of that kernel size at 224 px."""
+    sigma, reach = (0.3 * ((kernel - 1) / 2 - 1) + 0.8) * size / 224, math.ceil((kernel - 1) / 2 * size / 224)
+    return gaussian_matrices(torch.tensor([sigma]), torch.tensor([reach]), reach, size)[0]
+
+
+def blur_frame(frame: np.ndarray, kernel: int) -> np.ndarray:
+    """A square frame under the curriculum's blur. Two matrix products cost the same at any R."""
+    if kernel <= 1:
+        return frame
+    size = len(frame)
+    matrix = blur_matrix(kernel, size)
+    down = matrix @ torch.from_numpy(frame.astype(np.float32)).view(size, -1)  # (height, width x 3)
+    across = matrix @ torch.from_numpy(cv2.transpose(down.numpy().reshape(size, size, 3))).view(size, -1)
+    return cv2.transpose(cv2.convertScaleAbs(across.numpy().reshape(size, size, 3)))
+
+
+def opencv_view(picture: np.ndarray, draws: Draws, i: int, size: int) -> np.ndarray:
+    """View i of `draws`, as (size, size, 3) uint8."""
+    top, left, height, width = draws.box[i].tolist()
+    view = resize(picture[top : top + height, left : left + width], size, size)
+    factors = draws.jitter[i].tolist()
+    for step in draws.order[i].tolist() if factors != [1, 1, 1, 0] else ():
+        factor = factors[step]
+        if step == BRIGHTNESS:
+            view = cv2.convertScaleAbs(view, alpha=factor)
+        elif step == CONTRAST:
+            view = cv2.addWeighted(view, factor, view, 0, (1 - factor) * float(LUMA @ cv2.sumElems(view)[:3]) / size**2)
+        elif step == SATURATION:
+            view = cv2.transform(view, TO_GREY + factor * FROM_GREY)
+        else:
+            view = _opencv_hue(view, factor)
+    if draws.grey[i]:
+        view = cv2.cvtColor(view, cv2.COLOR_RGB2GRAY)  # the rest then has a third of the work
+    if sigma := float(draws.sigma[i]):
+        taps = cv2.getGaussianKernel(2 * math.ceil(3 * sigma) + 1, sigma, cv2.CV_32F)
+        view = cv2.sepFilter2D(view, -1, taps, taps)  # twice as fast as cv2.GaussianBlur
+    if draws.flip[i]:
+        view = cv2.flip(view, 1)
+    if angle := float(draws.angle[i]):
+        turn = cv2.getRotationMatrix2D(((size - 1) / 2, (size - 1) / 2), angle, 1)
+        view = cv2.warpAffine(view, turn, (size, size), flags=cv2.INTER_NEAREST)
+    return cv2.cvtColor(view, cv2.COLOR_GRAY2RGB) if draws.grey[i] else view
+
+
+def _opencv_hue(view: np.ndarray, turns: float) -> np.ndarray:
+    hsv = cv2.cvtColor(view, cv2.COLOR_RGB2HSV_FULL)  # a turn is 256, so adding bytes wraps round by itself
+    shift = np.zeros(hsv.shape[1:], np.uint8)
+    shift[:, 0] = round(turns * 256) % 256
+    hsv += shift
+    return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL)
+
+
+def torch_views(frames: Tensor, draws: Draws, size: int, blur: int = 0) -> Tensor:
+    """(n, side, side, 3) uint8 frames -> (n, size, size, 3) float views in 0 to 255, on the frames' device.
+
+    Every branch is decided by `draws`, on the host, so a GPU is never waited for.
+    """
+    n, side, device = len(frames), frames.shape[1], frames.device
+    if blur > 1 or side != size or draws.flip.any() or (draws.box[:, 2:] != side).any():
+        # The curriculum's blur, the crop, the resize and the flip are one matrix for each axis.
+        top, left, height, width, flip = to_device(np.c_[draws.box, draws.flip].T.astype(np.float32), device)
+        down = _resize_matrices(top, height, torch.zeros_like(flip), side, size)
+        across = _resize_matrices(left, width, flip, side, size)
+        if blur > 1:
+            matrix = to_device(blur_matrix(blur, side), device)
+            down, across = down @ matrix, across @ matrix
+        views = (down @ frames.view(n, side, -1).float()).view(n, size, side, 3)
+        views = (views.permute(0, 3, 1, 2).reshape(n, -1, side) @ across.mT).view(n, 3, size, size)
+    else:
+        views = frames.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+
+    views = _torch_colour(views.view(n, 3, -1), draws).view(n, 3, size, size)
+    if draws.sigma.any():
+        some = np.flatnonzero(draws.sigma)
+        rows, sigma = to_device(some, device), to_device(draws.sigma[some].astype(np.float32), device)
+        matrices = gaussian_matrices(sigma, (3 * sigma).ceil(), math.ceil(3 * draws.sigma.max()), size)[:, None]
+        views.index_copy_(0, rows, matrices @ views.index_select(0, rows) @ matrices.mT)
+    if draws.angle.any():
+        cos, sin = np.cos(np.radians(draws.angle)), np.sin(np.radians(draws.angle))
+        turns = np.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], 1).reshape(n, 2, 3).astype(np.float32)
+        grid = torch.nn.functional.affine_grid(to_device(turns, device), [n, 3, size, size], align_corners=False)
+        views = torch.nn.functional.grid_sample(views, grid, mode="nearest", align_corners=False)
+    return views.permute(0, 2, 3, 1)
+
+
+def _resize_matrices(start: Tensor, length: Tensor, flip: Tensor, side: int, size: int) -> Tensor:
+    """(n, size, side): the anti-aliased bilinear weights that take `length` pixels from `start` to `size`."""
+    start, length, flip = start[:, None, None], length[:, None, None], flip[:, None, None]
+    target = torch.arange(0.5, size, device=start.device)[:, None]
+    source = torch.arange(0.5, side, device=start.device) - start  # (n, 1, side), from the crop's edge
+    scale = length / size
+    support = scale.clamp(min=1)
+    centre = (target + flip * (size - 2 * target)) * scale  # (n, size, 1)
+    outside = (source < 0) | (source > length)
+    distance = ((source / support).masked_fill(outside, math.inf) - centre / support).abs_()
+    weights = distance.neg_().add_(1).clamp_(min=0)
+    return weights.div_(weights.sum(2, keepdim=True))
+
+
+def _torch_colour(views: Tensor, draws: Draws) -> Tensor:
+    """(n, 3, pixels). Brightness, contrast, saturation and grey are each a 3x3 matrix and an offset."""
+    n, device = len(views), views.device
+    if (draws.jitter != [1, 1, 1, 0]).any():
+        linear = draws.order[draws.order != HUE].reshape(n, 3)
+        hue_at = np.where(draws.jitter[:, HUE] != 0, (draws.order == HUE).argmax(1), -1)
+        for place in range(4):
+            if len(some := np.flatnonzero(hue_at == place)):
+                rows, turns = (
+                    to_device(some, device),
+                    to_device(draws.jitter[some, HUE].astype(np.float32), device),
+                )
+                views.index_copy_(0, rows, _torch_hue(views.index_select(0, rows), turns[:, None, None]))
+            if place < 3:
+                step = linear[:, place, None, None]
+                factor = draws.jitter[np.arange(n), linear[:, place], None, None]
+                rest = (1 - factor) * TO_GREY
+                both = np.stack([factor * np.eye(3) + rest * (step == SATURATION), rest * (step == CONTRAST)])
+                mix, mix_of_mean = to_device(both.astype(np.float32), device)
+                views = torch.baddbmm(mix_of_mean @ views.mean(2, keepdim=True), mix, views).clamp_(0, 255)
+    if draws.grey.any():
+        views = to_device(np.where(draws.grey[:, None, None], TO_GREY, np.eye(3, dtype=np.float32)), device) @ views
+    return views
+
+
+def _torch_hue(views: Tensor, turns: Tensor) -> Tensor:
+    red, green, blue = views.split(1, dim=1)
+    high = torch.maximum(red, green).maximum(blue)
+    chroma = high - torch.minimum(red, green).minimum(blue)
+    hue = torch.where(
+        red == high,
+        green - blue,
+        torch.where(green == high, blue - red + 2 * chroma, red - green + 4 * chroma),
+    )
+    hue = hue.div_(chroma.clamp(min=1e-6)).add_(6 * turns)  # in sixths of a turn
+    away = hue - torch.arange(0, 6, 2, device=views.device)[:, None]  # from red, green and blue
+    away = away.sub_((away / 6).round_(), alpha=6).abs_()
+    return torch.addcmul(high, chroma, away.sub_(1).clamp_(0, 1), value=-1)
+
+
+def normalise(views: Tensor, recipe: Augment) -> Tensor:
+    """(n, size, size, 3) in 0 to 255 -> (n, 3, size, size) float32, channels last in memory."""
+    n, size = views.shape[:2]
+    mean, std = np.tile(np.array([recipe.mean, recipe.std], np.float32), size)  # a row at a time is what vectorises
+    scale, shift = to_device(np.stack([1 / (255 * std), -mean / std]), views.device)
+    rows = views.to(torch.float32, copy=True, memory_format=torch.contiguous_format).view(n, size, size * 3)
+    return torch.addcmul(shift, rows, scale, out=rows).view(n, size, size, 3).permute(0, 3, 1, 2)
