@@ -1,7 +1,7 @@
 """Curricula: pure functions from the epoch to a setting, and the five modes that order them.
 
-To add one, write a function like `complexity` and name it in CURRICULA. Write the developmental order
-only: the other modes follow from it.
+To add one, write a function like `complexity`, under @curriculum. Write the developmental order only: the other
+modes follow from it. To change the pixels in a new way, add a `pixel_factor` to Setting.
 """
 
 import hashlib
@@ -12,10 +12,12 @@ from math import floor, log
 import numpy as np
 
 from visual_curricula.machine.messages import UserError
-from presets import Config
+from visual_curricula.readers.folders import DEFAULT_LIGHTING
+from visual_curricula.runfolder.settings import Config
+from visual_curricula.views import pixels
+from visual_curricula.views.factors import pixel_factor
 
 MODES = ("dev", "anti", "early", "late", "shuffled")
-DEFAULT_LIGHTING = "default"  # the base frames
 SKYBOXES = (  # section 4.3.3, from most to least like the default
     "whipple_creek_gazebo",
     "small_hangar_01",
@@ -37,15 +39,27 @@ AGE_ORDERS = {
 
 @dataclass(frozen=True)
 class Setting:
-    """What the model sees during a step."""
+    """What the model sees during a step. Each field is a factor, and its default is the neutral value."""
 
-    blur: int = 0  # R: the Gaussian kernel's size at 224 px, odd; 0 is sharp
+    # R: the Gaussian kernel's size at 224 px, odd; 0 is sharp
+    blur: int = pixel_factor(0, along_axes=pixels.blur_matrix, measure=pixels.sharpness)
     speed: float = 1  # keeps every speed-th frame; 0.5 adds the in-between frames
     lightings: tuple[str, ...] = (DEFAULT_LIGHTING,)  # each view draws one of these
     subset: str = "all"  # or a half by edge ratio (simple, complex), or people (g0, g1, g2, adult, random)
 
 
+Curriculum = Callable[[int, Config], Setting]
+CURRICULA: dict[str, Curriculum] = {}
+
+
+def curriculum(function: Curriculum) -> Curriculum:
+    """Makes the function a choice of --curriculum, with hyphens for the underscores in its name."""
+    CURRICULA[function.__name__.replace("_", "-")] = function
+    return function
+
+
 def stage(epoch: int, epochs: int, stages: int) -> int:
+    """Which of so many equal stages the epoch lies in."""
     require_epochs(epochs, stages)
     return stages * epoch // epochs
 
@@ -55,10 +69,12 @@ def require_epochs(epochs: int, least: int) -> None:
         raise UserError(f"{epochs} epochs cannot reach every stage of this curriculum: use --epochs {least} or more")
 
 
+@curriculum
 def none(epoch: int, cfg: Config) -> Setting:
     return Setting()
 
 
+@curriculum
 def blur(epoch: int, cfg: Config) -> Setting:
     """Equation 5, with i + 1 in place of 200 - i: see docs/papers.md."""
     require_epochs(cfg.epochs, 7)
@@ -66,10 +82,12 @@ def blur(epoch: int, cfg: Config) -> Setting:
     return Setting(blur=223 - 2 * floor(0.85 * log(i + 1, 1.04)) if i < 170 else 0)
 
 
+@curriculum
 def movement(epoch: int, cfg: Config) -> Setting:
     return Setting(speed=cfg.speeds[stage(epoch, cfg.epochs, len(cfg.speeds))])
 
 
+@curriculum
 def lighting(epoch: int, cfg: Config) -> Setting:
     if len(cfg.lightings) < 2:
         raise UserError(
@@ -79,26 +97,18 @@ def lighting(epoch: int, cfg: Config) -> Setting:
     return Setting(lightings=cfg.lightings[: 1 + stage(epoch, cfg.epochs, len(cfg.lightings))])
 
 
+@curriculum
 def complexity(epoch: int, cfg: Config) -> Setting:
     return Setting(subset=("simple", "complex")[stage(epoch, cfg.epochs, 2)])
 
 
+@curriculum
 def age(epoch: int, cfg: Config) -> Setting:
     return Setting(subset=AGE_ORDERS[cfg.age_order][stage(epoch, cfg.epochs, 3)])
 
 
-CURRICULA: dict[str, Callable[[int, Config], Setting]] = {
-    "none": none,
-    "blur": blur,
-    "movement": movement,
-    "lighting": lighting,
-    "complexity": complexity,
-    "age": age,
-}
-
-
-def with_offer(cfg: Config, lightings: list[str], between: bool) -> Config:
-    """Fill in what depends on the data's lightings (given in natural order) and in-between frames."""
+def with_stages(cfg: Config, lightings: list[str], between: bool) -> Config:
+    """Fill in the lightings and speeds to go through, given the data's lightings and in-between frames."""
     known = [name for name in SKYBOXES if name in lightings]
     cfg = replace(
         cfg,

@@ -4,39 +4,57 @@ A step's batch is a pure function of the settings, the seed and the step's numbe
 processes and resumes change nothing, and a batch cannot be made under another step's setting.
 """
 
+import argparse
 import math
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from visual_curricula.views import augment
+from curricula import Setting, epoch_settings, schedule
 from visual_curricula.machine import processes
-from curricula import Setting, schedule
-from visual_curricula.readers.frames import HALVES, Frames
-from visual_curricula.machine.hardware import to_device
+from visual_curricula.machine.hardware import CPU, to_device
 from visual_curricula.machine.messages import UserError
-from presets import Config
-from visual_curricula.readers.folders import age_group
 from visual_curricula.machine.threads import in_order
+from visual_curricula.readers import frames as reader
+from visual_curricula.readers.folders import Listing, age_group
+from visual_curricula.readers.frames import HALVES, Frames, Origin
+from visual_curricula.runfolder.settings import Config
+from visual_curricula.seeds import random_stream
+from visual_curricula.views import augment
+from visual_curricula.views.batch import Batch, Drawn
+from visual_curricula.views.factors import change_frames, change_picture
 
 FOLD_SECONDS = 30 * 60
 LARGEST_TORCH_VIEW = 48  # on a CPU, OpenCV is the faster above this size
-Step = TypeVar("Step", int, np.ndarray)
 
 
-def random_stream(seed: int, purpose: str, *where: int) -> np.random.Generator:
-    """Random numbers that depend on these arguments alone."""
-    return np.random.default_rng([seed, *purpose.encode(), 0, *where, 1])
+def origin_of(args: argparse.Namespace, format_1: bool = False) -> Origin:
+    return Origin(args.data, args.pattern, args.poses, args.pose_offset, args.pose_tolerance, format_1)
 
 
-def third(cfg: Config, step: Step) -> Step:
-    return 3 * step // cfg.steps
+def list_files(cfg: Config, origin: Origin, dry_run: bool = False) -> Listing:
+    """The files of the base frames. The house is rendered first, if need be."""
+    if origin.folder:
+        return reader.list_folder(cfg, origin)
+    from house.as_data import list_frames
+
+    return list_frames(cfg, reader.needs_of(cfg, epoch_settings(cfg)), dry_run)
+
+
+def load(cfg: Config, origin: Origin, dry_run: bool = False, listing: Listing | None = None) -> tuple[Config, Frames]:
+    """The frames that the run needs, and its settings with those that the data decides filled in."""
+    needs = reader.needs_of(cfg, epoch_settings(cfg))
+    cfg, frames = reader.load(cfg, origin, listing or list_files(cfg, origin, dry_run), needs, dry_run)
+    if dry_run and not origin.folder and needs.poses:
+        from house.as_data import all_poses
+
+        frames = replace(frames, poses=all_poses(cfg, needs, frames.recordings))
+    return cfg, frames
 
 
 def edge_acceptance(edge_ratio: np.ndarray, target: float = 0.05) -> np.ndarray:
@@ -152,20 +170,12 @@ class Pool:
 
 
 def _require_length(frames: Frames, lengths: np.ndarray, least: int, speed: float, what: str, flag: str) -> None:
-    for short in np.flatnonzero((lengths > 0) & (lengths < least))[:1]:
+    if (too_short := (lengths > 0) & (lengths < least)).any():
+        short = too_short.argmax()
         raise UserError(
             f"the recording {frames.recordings[short] or '.'} is too short for {what}: that takes {least} frames, "
             f"and at speed {speed:g} it has {lengths[short]}. Lower {flag}, or leave the recording out"
         )
-
-
-@dataclass(frozen=True)
-class Drawn:
-    """What a step takes, for all processes together."""
-
-    setting: Setting
-    ticks: np.ndarray  # (views, batch)
-    lighting: np.ndarray  # (views, batch) indices into setting.lightings
 
 
 class Sampler:
@@ -175,7 +185,7 @@ class Sampler:
         """Every step has the setting `held`, if one is given, in place of the curriculum's."""
         self.cfg = cfg
         self.settings, self.setting_of = ([held], np.zeros(cfg.steps, int)) if held else schedule(cfg)
-        fold = (cfg.seed + cfg.stage_fold * third(cfg, np.arange(cfg.steps))) % cfg.folds
+        fold = (cfg.seed + cfg.stage_fold * cfg.stage_at(np.arange(cfg.steps))) % cfg.folds
         pairs, pair_of = np.unique(self.setting_of * cfg.folds + fold, return_inverse=True)
         keys = [
             (self.settings[i].speed, self.settings[i].subset, f) for i, f in zip(*divmod(pairs, cfg.folds), strict=True)
@@ -204,36 +214,20 @@ class Sampler:
         return Drawn(setting, ticks, np.broadcast_to(lighting, ticks.shape))
 
 
-@dataclass(frozen=True)
-class Batch:
-    """What a learner is given. `views` holds this process's share; the rest describes the whole batch."""
-
-    step: int
-    views: Tensor  # (views, n, 3, size, size), normalised: two views, or a clip's frames
-    poses: Tensor  # (batch, 7) float64, of the first view; NaN where unknown
-    recordings: Tensor  # (batch,)
-    drawn: Drawn  # for the log; a learner knows no curriculum
-    seed: int
-
-    def rng(self, purpose: str) -> np.random.Generator:
-        """The same in every process. Draw for the whole batch, and take `parallel.mine` of it."""
-        return random_stream(self.seed, purpose, self.step)
-
-
-def random_batch(cfg: Config, device: torch.device) -> Batch:
-    """Noise in the shape and memory layout of the loader's batches."""
-    n, side = cfg.batch_size, cfg.image_size
-    views = torch.randn(cfg.clip_frames or 2, n, side, side, 3, device=device).permute(0, 1, 4, 2, 3)
-    poses = torch.rand(n, 7, dtype=torch.float64, device=device)
-    return Batch(0, views, poses, torch.zeros(n, dtype=torch.int32, device=device), None, 0)  # type: ignore[arg-type]
-
-
 class Loader:
     """Workers read frames and draw parameters ahead of time; the views are finished on the device."""
 
-    def __init__(self, sampler: Sampler, frames: Frames, device: torch.device, rows: slice | None = None) -> None:
-        self.cfg, self.sampler, self.frames, self.device = sampler.cfg, sampler, frames, device
-        self.rows = rows or processes.mine(self.cfg.batch_size)
+    def __init__(
+        self,
+        cfg: Config,
+        frames: Frames,
+        device: torch.device = CPU,
+        rows: slice | None = None,
+        held: Setting | None = None,
+    ) -> None:
+        """It makes the `rows` of each batch, by default this process's. `held` is as for Sampler."""
+        self.cfg, self.sampler, self.frames, self.device = cfg, Sampler(cfg, frames, held), frames, device
+        self.rows = rows or processes.own_rows(cfg.batch_size)
         self.opencv = device.type == "cpu" and self.cfg.image_size > LARGEST_TORCH_VIEW
         self.waited = 0.0  # seconds, for the last batch
 
@@ -246,21 +240,21 @@ class Loader:
 
     def _prepare(self, step: int) -> tuple[int, Drawn, augment.Draws, Tensor, np.ndarray]:
         cfg, drawn = self.cfg, self.sampler.draw(step)
-        mine = np.arange(drawn.ticks.size).reshape(drawn.ticks.shape)[:, self.rows].ravel()
+        places = np.arange(drawn.ticks.size).reshape(drawn.ticks.shape)[:, self.rows].ravel()
         count = cfg.batch_size if cfg.sample == "clip" else drawn.ticks.size  # a clip's frames change alike
         rng = random_stream(cfg.seed, "augment", step)
-        draws = augment.draw(rng, cfg.augment, np.full((count, 2), cfg.frame_size), cfg.image_size)[mine % count]
+        draws = augment.draw(rng, cfg.augment, np.full((count, 2), cfg.frame_size), cfg.image_size)[places % count]
 
-        # A frame that gives several views is read, blurred and sent to the device once.
+        # A frame that gives several views is read, changed and sent to the device once.
         lightings = drawn.setting.lightings
-        wanted, source = np.unique((drawn.ticks * len(lightings) + drawn.lighting).ravel()[mine], return_inverse=True)
+        wanted, source = np.unique((drawn.ticks * len(lightings) + drawn.lighting).ravel()[places], return_inverse=True)
         read = (self.frames.read(i // len(lightings), lightings[i % len(lightings)]) for i in wanted.tolist())
-        side, rows = (cfg.image_size, len(mine)) if self.opencv else (cfg.frame_size, len(wanted))
+        side, rows = (cfg.image_size, len(places)) if self.opencv else (cfg.frame_size, len(wanted))
         pixels = torch.empty(rows, side, side, 3, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
         out = pixels.numpy()
         for i, frame in enumerate(read):
             if self.opencv:
-                frame = augment.blur_frame(frame, drawn.setting.blur)
+                frame = change_picture(frame, drawn.setting)
                 for view in np.flatnonzero(source == i).tolist():
                     out[view] = augment.opencv_view(frame, draws, view, side)
             else:
@@ -270,8 +264,11 @@ class Loader:
     def _finish(self, step: int, drawn: Drawn, draws: augment.Draws, pixels: Tensor, source: np.ndarray) -> Batch:
         cfg, device = self.cfg, self.device
         if not self.opencv:
-            frames = to_device(pixels, device).index_select(0, to_device(source, device))
-            pixels = augment.torch_views(frames, draws, cfg.image_size, drawn.setting.blur)
+            frames, matrices = change_frames(
+                to_device(pixels, device).permute(0, 3, 1, 2), [drawn.setting] * len(pixels)
+            )
+            frames = frames.permute(0, 2, 3, 1).index_select(0, to_device(source, device)).permute(0, 3, 1, 2)
+            pixels = augment.torch_views(frames, draws, cfg.image_size, matrices)
         views = augment.normalise(pixels, cfg.augment).unflatten(0, (len(drawn.ticks), -1))
         poses = to_device(self.frames.poses_at(drawn.ticks[0]), device)
         return Batch(step, views, poses, to_device(self.frames.recording[drawn.ticks[0] // 2], device), drawn, cfg.seed)

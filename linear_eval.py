@@ -9,12 +9,13 @@ resumes, and skips what is scored already. evaluation.py does the work.
 import argparse
 from dataclasses import replace
 
+from presets import PROTOCOLS
 from visual_curricula import flags
 from visual_curricula.evaluation import subjects
-from visual_curricula.machine.disk import read_json
 from visual_curricula.flags import ranged
+from visual_curricula.machine.disk import read_json
 from visual_curricula.machine.messages import UserError, exit_with, report
-from presets import PROTOCOLS, Config, Protocol
+from visual_curricula.runfolder.settings import Config, Protocol
 
 
 # fmt: off
@@ -59,7 +60,7 @@ def choose_protocol(args: argparse.Namespace, cfg: Config, clips: bool) -> tuple
         raise UserError(f"--{flag} means nothing to the {protocol.name} probe: add --protocol sgd or adam")
     if clips and protocol.epochs:
         raise UserError(f"clips are not augmented, so the {protocol.name} probe is not for them: use hinge or quick")
-    if args.refit_norms is not None and cfg.bn_groups is None:
+    if args.refit_norms is not None and cfg.is_transformer:
         raise UserError(f"--refit-norms is for batch norm, and {cfg.learner}'s transformer has none")
     departures = [f"{name.replace('_', '')}{value:g}" for name, value in changes.items()]
     refit = protocol.refit_norms if args.refit_norms is None else args.refit_norms
@@ -71,9 +72,7 @@ def choose_protocol(args: argparse.Namespace, cfg: Config, clips: bool) -> tuple
 
 
 def main(argv: list[str]) -> None:
-    parser = make_parser()
-    args = parser.parse_intermixed_args(argv)
-    flags.require_each_flag_once(parser, argv)
+    args = flags.parse(make_parser(), argv)
     if args.pattern and not args.data:
         raise UserError("--pattern picks among the files of --data")
     if args.test_blur and args.test_blur % 2 == 0:

@@ -1,26 +1,50 @@
-"""The main paper's learners: MoCo v2, Temp-MoCo and ESS, which are one class, and BYOL.
+"""The learners: MoCo v2, Temp-MoCo and ESS, which are one class, BYOL, SimCLR-TT, JEPA-TT and VideoMAE.
 
-A learner is a module with an `encoder`, which is what evaluation scores, and a `chance` loss. It turns a
-batch into a loss and embeddings, whose spread the log watches for collapse. It may add measures for the
-log. To add one, write such a class, name it in learners.py and give it a recipe in presets.py.
+A learner is a module with an `encoder`, which is what evaluation scores, and a `chance` loss. It turns a batch into a
+loss, embeddings whose spread the log watches for collapse, and any further measures for the log. To add one, write
+such a class, and name it in a recipe in presets.py.
 """
 
 import copy
 import math
 from typing import TypeVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from data import Batch
-from visual_curricula.nets.encoders import initial_encoder
+import presets
 from visual_curricula.machine.hardware import to_device
-from visual_curricula.machine.processes import gather, mine
-from presets import Config
+from visual_curricula.machine.messages import UserError, say
+from visual_curricula.machine.processes import gather, own_rows
+from visual_curricula.nets.batch_norm import group_batch_norms
+from visual_curricula.nets.encoders import initial_encoder
+from visual_curricula.nets.transformer import MaskedDecoder, VideoEncoder, take
+from visual_curricula.preflight.checks import require_some_positives
+from visual_curricula.readers.frames import Frames
+from visual_curricula.runfolder.settings import Config
+from visual_curricula.views.batch import Batch
 
 Network = TypeVar("Network", bound=nn.Module)
 Output = tuple[Tensor, Tensor, dict[str, Tensor]]  # loss, (n, dim) embeddings, measures for the log
+
+
+def build(cfg: Config) -> nn.Module:
+    """The learner whose class the recipe names."""
+    name = presets.PAPER[cfg.learner]["model"]
+    if name not in globals():
+        raise UserError(f"the recipe of {cfg.learner} names the model {name}, but models.py has no such class")
+    learner = globals()[name](cfg)
+    return group_batch_norms(learner, cfg.bn_groups) if cfg.bn_groups else learner
+
+
+def check_data(cfg: Config, frames: Frames) -> None:
+    """Before a new run's first step: whether the data gives the learner the positives and negatives that it assumes."""
+    if "ess_distance" in cfg.own:
+        require_some_positives(frames, nearby, cfg.own["ess_distance"], cfg.own["ess_angle"])
+    if (queue := cfg.own.get("moco_k", 0)) > len(frames):
+        say(f"note: the queue ({queue:,}) is longer than the data ({len(frames):,}): frames meet their own old keys")
 
 
 def mlp(before: int, hidden: int, after: int, batch_norm: bool = False) -> nn.Sequential:
@@ -33,7 +57,7 @@ def momentum_copy(online: Network) -> Network:
 
 
 @torch.no_grad()
-def follow(target: nn.Module, online: nn.Module, momentum: float) -> None:
+def update_momentum_copy(target: nn.Module, online: nn.Module, momentum: float) -> None:
     """target = momentum x target + (1 - momentum) x online."""
     torch._foreach_lerp_(list(target.parameters()), list(online.parameters()), 1 - momentum)
 
@@ -43,10 +67,10 @@ def embed_shuffled(encoder: nn.Module, head: nn.Module, views: Tensor, batch: Ba
 
     Otherwise a pair would share its group's statistics, and the model could match it by those alone.
     """
-    everyones = gather(views.permute(0, 2, 3, 1))
-    order = batch.rng("shuffle").permutation(len(everyones))
+    all_views = gather(views.permute(0, 2, 3, 1))
+    order = batch.rng("shuffle").permutation(len(all_views))
     shuffle, back = to_device(order, views.device), to_device(order.argsort(), views.device)
-    shuffled = everyones.index_select(0, shuffle[mine(len(order))]).permute(0, 3, 1, 2)
+    shuffled = all_views.index_select(0, shuffle[own_rows(len(order))]).permute(0, 3, 1, 2)
     return gather(F.normalize(head(encoder(shuffled)).float()))[back]
 
 
@@ -66,27 +90,30 @@ class MoCo(nn.Module):
 
     def __init__(self, cfg: Config) -> None:
         super().__init__()
-        assert cfg.moco_dim and cfg.moco_k and cfg.moco_t and cfg.moco_m is not None
-        self.momentum, self.temperature, self.chance = cfg.moco_m, cfg.moco_t, math.log(cfg.moco_k + 1)
-        self.thresholds = None if cfg.ess_distance is None else (cfg.ess_distance, cfg.ess_angle or 0.0)
+        dim, length = cfg.own["moco_dim"], cfg.own["moco_k"]
+        self.momentum, self.temperature, self.chance = cfg.own["moco_m"], cfg.own["moco_t"], math.log(length + 1)
+        self.thresholds = (cfg.own["ess_distance"], cfg.own["ess_angle"]) if "ess_distance" in cfg.own else None
         self.encoder, width = initial_encoder(cfg)
-        self.head = mlp(width, cfg.hidden_dim or width, cfg.moco_dim)
+        self.head = mlp(width, cfg.own["hidden_dim"] or width, dim)
         self.key_encoder, self.key_head = momentum_copy(self.encoder), momentum_copy(self.head)
-        self.register_buffer("queue", F.normalize(torch.randn(cfg.moco_k, cfg.moco_dim)))
-        if self.thresholds:  # the queue's first noise is of no recording, so it is never positive
-            self.register_buffer("queue_poses", torch.zeros(cfg.moco_k, 7, dtype=torch.float64))
-            self.register_buffer("queue_recordings", torch.full((cfg.moco_k,), -1, dtype=torch.int32))
+        self.register_buffer("queue", F.normalize(torch.randn(length, dim)))
+        if self.thresholds:  # the random keys that the queue starts with are of no recording, and so never positive
+            self.register_buffer("queue_poses", torch.zeros(length, 7, dtype=torch.float64))
+            self.register_buffer("queue_recordings", torch.full((length,), -1, dtype=torch.int32))
 
     def forward(self, batch: Batch) -> Output:
         with torch.no_grad():
-            follow(self.key_encoder, self.encoder, self.momentum)
-            follow(self.key_head, self.head, self.momentum)
+            update_momentum_copy(self.key_encoder, self.encoder, self.momentum)
+            update_momentum_copy(self.key_head, self.head, self.momentum)
             keys = embed_shuffled(self.key_encoder, self.key_head, batch.views[1], batch)  # (batch, dim)
         queries = F.normalize(self.head(self.encoder(batch.views[0])).float())  # (n, dim)
-        rows, measures = mine(len(keys)), {}
+        rows, measures = own_rows(len(keys)), {}
 
         with torch.autocast(keys.device.type, enabled=False):
-            scaled, queue = queries / self.temperature, self.queue.clone()  # the original changes below
+            scaled, queue = (
+                queries / self.temperature,
+                self.queue.clone(),
+            )  # a copy, since this step's keys enter the queue
             own, queued = (scaled * keys[rows]).sum(1), scaled @ queue.T  # (n,), (n, queue)
             positive = own  # Equation 1
             if self.thresholds:  # Equation 4: the mean over the positives
@@ -113,22 +140,134 @@ class BYOL(nn.Module):
 
     def __init__(self, cfg: Config) -> None:
         super().__init__()
-        assert cfg.moco_dim and cfg.moco_m is not None
-        self.momentum = cfg.moco_m
+        self.momentum = cfg.own["moco_m"]
         self.encoder, width = initial_encoder(cfg)
-        self.head = mlp(width, cfg.hidden_dim or width, cfg.moco_dim, batch_norm=True)
-        self.predictor = mlp(cfg.moco_dim, cfg.hidden_dim or width, cfg.moco_dim, batch_norm=True)
+        hidden, dim = cfg.own["hidden_dim"] or width, cfg.own["moco_dim"]
+        self.head = mlp(width, hidden, dim, batch_norm=True)
+        self.predictor = mlp(dim, hidden, dim, batch_norm=True)
         self.target_encoder, self.target_head = momentum_copy(self.encoder), momentum_copy(self.head)
 
     def forward(self, batch: Batch) -> Output:
         with torch.no_grad():
-            follow(self.target_encoder, self.encoder, self.momentum)
-            follow(self.target_head, self.head, self.momentum)
+            update_momentum_copy(self.target_encoder, self.encoder, self.momentum)
+            update_momentum_copy(self.target_head, self.head, self.momentum)
             targets = torch.cat([self.target_head(self.target_encoder(views)) for views in batch.views.unbind()[::-1]])
         projections = [self.head(self.encoder(views)) for views in batch.views]
         predictions = torch.cat([self.predictor(each) for each in projections])  # (2n, dim)
-        return (
-            2 * (2 - 2 * F.cosine_similarity(predictions.float(), targets.float())).mean(),
-            projections[0],
-            {},
+        loss = 2 * (2 - 2 * F.cosine_similarity(predictions.float(), targets.float())).mean()
+        return loss, projections[0], {}
+
+
+def nt_xent(first: Tensor, second: Tensor, temperature: float) -> Tensor:
+    """Two (n, dim) sets of unit embeddings. Each of the 2n picks its partner from the other 2n - 1."""
+    both = torch.cat([first, second])
+    logits = (both @ both.T / temperature).fill_diagonal_(-math.inf)
+    return F.cross_entropy(logits, torch.arange(len(both), device=both.device).roll(len(first)))
+
+
+class SimCLRTT(nn.Module):
+    """SimCLR through time: the positive is a later frame of the same recording."""
+
+    def __init__(self, cfg: Config) -> None:
+        super().__init__()
+        self.temperature, self.chance = cfg.own["moco_t"], math.log(2 * cfg.batch_size - 1)
+        self.encoder, width = initial_encoder(cfg)
+        self.head = mlp(width, cfg.own["hidden_dim"] or width, cfg.own["moco_dim"])
+
+    def forward(self, batch: Batch) -> Output:
+        earlier = F.normalize(self.head(self.encoder(batch.views[0])).float())
+        later = embed_shuffled(self.encoder, self.head, batch.views[1], batch)
+        with torch.autocast(later.device.type, enabled=False):
+            return nt_xent(gather(earlier), later, self.temperature), earlier, {}
+
+
+def jepa_masks(rng: np.random.Generator, n: int, side: int) -> tuple[np.ndarray, np.ndarray]:
+    """Tokens of the earlier frame's context, (n, some), and of the later frame's targets, (n, 4, block)."""
+    draw = rng.random()  # one a batch sets both the blocks' area and their shape
+    area, aspect = int(side**2 * (0.10 + 0.05 * draw)), 0.75 + 0.75 * draw
+    height, width = (min(max(round(math.sqrt(area * each)), 1), side - 1) for each in (aspect, 1 / aspect))
+
+    def blocks(count: int, height: int, width: int) -> np.ndarray:
+        corner = rng.integers(side - height + 1, size=(n, count, 1)) * side + rng.integers(
+            side - width + 1, size=(n, count, 1)
         )
+        return corner + (np.arange(height)[:, None] * side + np.arange(width)).ravel()
+
+    while True:  # only on a grid much smaller than the published one can the targets cover a whole context
+        targets, block = blocks(4, height, width), blocks(1, side - 1, side - 1)[:, 0]
+        hidden = np.zeros((n, side**2), dtype=bool)
+        np.put_along_axis(hidden, targets.reshape(n, -1), True, axis=1)
+        covered = np.take_along_axis(hidden, block, axis=1)
+        if shortest := (~covered).sum(1).min():
+            kept = covered.argsort(1, kind="stable")[:, :shortest]
+            return np.take_along_axis(block, kept, axis=1), targets + side**2
+
+
+class JepaTT(nn.Module):
+    """I-JEPA through time: from part of a frame, predict the representation of parts of a later one."""
+
+    chance = 0.425  # smooth L1 between a standard normal target and a prediction of 0
+
+    def __init__(self, cfg: Config) -> None:
+        super().__init__()
+        encoder, width = initial_encoder(cfg)
+        assert isinstance(encoder, VideoEncoder)
+        self.cfg, self.momentum, self.encoder = cfg, cfg.own["moco_m"], encoder
+        self.predictor = MaskedDecoder(encoder, encoder.size.heads, encoder.size.predictor_depth, width)
+        self.target_encoder = momentum_copy(encoder)
+
+    def momentum_at(self, step: int) -> float:
+        into_stage = 3 * step % self.cfg.steps / self.cfg.steps if self.cfg.own["stage_ema"] else 0.0
+        return self.momentum + (1 - self.momentum) * into_stage
+
+    def forward(self, batch: Batch) -> Output:
+        size = len(batch.recordings)
+        masks = jepa_masks(batch.rng("masks"), size, self.encoder.grid[1])
+        context, wanted = (to_device(mask[own_rows(size)], batch.views.device) for mask in masks)
+        tubelets = self.encoder.tubelets(batch.views.transpose(0, 1))
+        with torch.no_grad():
+            update_momentum_copy(self.target_encoder, self.encoder, self.momentum_at(batch.step))
+            targets = take(self.target_encoder.encode(tubelets), wanted.flatten(1)).float()
+            targets = F.layer_norm(targets, targets.shape[2:])
+        tokens = self.encoder.encode(tubelets, context)
+        # Each of the four blocks is predicted on its own.
+        guesses = self.predictor(tokens.repeat_interleave(4, 0), context.repeat_interleave(4, 0), wanted.flatten(0, 1))
+        return F.smooth_l1_loss(guesses.float().reshape(targets.shape), targets), tokens.mean(1), {}
+
+
+def tube_masks(rng: np.random.Generator, n: int, grid: tuple[int, int, int], ratio: float) -> tuple[np.ndarray, ...]:
+    """Visible and masked tokens, (n, some) each. A clip masks the same places at every time step."""
+    time, places = grid[0], grid[1] * grid[2]
+    parts = np.split(rng.random((n, places)).argsort(1), [places - int(ratio * places)], axis=1)
+    return tuple((np.sort(part)[:, None] + places * np.arange(time)[:, None]).reshape(n, -1) for part in parts)
+
+
+class VideoMAE(nn.Module):
+    """Rebuild a clip's masked tubelets from its few visible ones."""
+
+    chance = 1.0  # the targets have unit variance
+
+    def __init__(self, cfg: Config) -> None:
+        super().__init__()
+        encoder, _ = initial_encoder(cfg)
+        assert isinstance(encoder, VideoEncoder)
+        self.encoder, self.ratio, self.pixel_std = encoder, cfg.own["mask_ratio"], cfg.augment.std[0]
+        if int(self.ratio * encoder.grid[1] ** 2) < 1:
+            raise UserError(f"--mask-ratio {self.ratio:g} masks nothing at this image size: raise it")
+        self.decoder = MaskedDecoder(
+            encoder, encoder.size.decoder_heads, encoder.size.decoder_depth, encoder.embed.in_features
+        )
+
+    def forward(self, batch: Batch) -> Output:
+        size = len(batch.recordings)
+        masks = tube_masks(batch.rng("masks"), size, self.encoder.grid, self.ratio)
+        visible, masked = (to_device(mask[own_rows(size)], batch.views.device) for mask in masks)
+        tubelets = self.encoder.tubelets(batch.views.transpose(0, 1))
+        tokens = self.encoder.encode(tubelets, visible)
+        guesses = self.decoder(tokens, visible, masked)  # (n, masked, pixels x 3)
+
+        # Each channel of a tubelet is standardised; the 1e-6 is in units of pixels that run from 0 to 1.
+        pixels = take(tubelets, masked).unflatten(2, (-1, 3)).mT.contiguous()  # (n, masked, 3, pixels)
+        pixels -= pixels.mean(3, keepdim=True)
+        pixels /= pixels.norm(dim=3, keepdim=True) / math.sqrt(pixels.shape[3] - 1) + 1e-6 / self.pixel_std
+        return F.mse_loss(guesses.float(), pixels.mT.flatten(2)), tokens.mean(1), {}

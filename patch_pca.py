@@ -14,11 +14,12 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from visual_curricula import flags
 import presets
-from visual_curricula.machine.disk import replacing, write_json
+from visual_curricula import flags
 from visual_curricula.flags import ranged
+from visual_curricula.machine.disk import replacing, write_json
 from visual_curricula.machine.messages import UserError, exit_with, report, say
+from visual_curricula.runfolder.settings import Config
 
 SHOWN = 32  # bases in a picture
 
@@ -57,15 +58,15 @@ def picture(bases: np.ndarray, side: int) -> Image.Image:
     return Image.fromarray(np.vstack([np.hstack([*row]) for row in np.split(tiles, SHOWN // 8)]))
 
 
-def patches_by_person(args: argparse.Namespace, cfg: presets.Config, side: int) -> dict[str, dict[str, np.ndarray]]:
+def patches_by_person(args: argparse.Namespace, cfg: Config, side: int) -> dict[str, dict[str, np.ndarray]]:
     """group -> person -> (pairs, 2, side, side). Only the files that give a pair are decoded."""
     import cv2
 
     import house
-    from visual_curricula.readers.cache import expected_counts
-    from visual_curricula.readers.media import Framing, Video, read_image
-    from visual_curricula.readers.folders import age_group, scan
     from visual_curricula.machine.threads import cores, in_order
+    from visual_curricula.readers.cache import expected_counts
+    from visual_curricula.readers.folders import age_group, scan
+    from visual_curricula.readers.media import Framing, Video, read_image
 
     listing = scan(args.data or house.people(cfg.frame_size, frames=cfg.house_person_frames), args.pattern)
     framing = Framing(side, cfg.frame_size)

@@ -2,26 +2,38 @@
 
     python pretrain.py --learner ess --curriculum blur --mode dev
 
-A flag overrides the preset; presets.py has the values. training.py has the loop.
+A flag overrides the preset, whose values are in presets.py.
 """
 
+# From the top: the flags, the checks before a run, and then the training loop. Torch is imported inside the functions
+# that use it, so that --help and a mistyped flag are answered at once.
+from __future__ import annotations
+
 import argparse
+import math
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from visual_curricula import flags
+import curricula
 import presets
-from visual_curricula.runfolder import runs
-from curricula import AGE_ORDERS, CURRICULA, MODES, developmental
-from visual_curricula.machine.disk import locked
+from visual_curricula import flags
 from visual_curricula.flags import ranged
-from visual_curricula.runfolder.identity import set_aside
-from visual_curricula.machine.messages import UserError, exit_with, report, say, say_left_out
-from presets import Config
-from visual_curricula.readers.folders import require_folder
+from visual_curricula.machine.messages import Stopped, UserError, exit_with, report, say, say_left_out
+from visual_curricula.runfolder import runs
+from visual_curricula.runfolder.settings import FIELDS, Config
 
-MAX_STEPS = 10**8
+if TYPE_CHECKING:
+    import torch
+
+    from visual_curricula.readers.frames import Frames
+    from visual_curricula.runfolder.identity import Trace
+    from visual_curricula.views.batch import Batch
+
+SCRIPTS = Path(__file__).parent
 
 
 # fmt: off
@@ -29,8 +41,8 @@ def make_parser() -> argparse.ArgumentParser:
     parser = flags.parser(__doc__)
     add = parser.add_argument_group("experiment").add_argument
     add("--learner", choices=presets.PAPER, default="moco")
-    add("--curriculum", choices=CURRICULA, default="none")
-    add("--mode", choices=MODES, default="dev",
+    add("--curriculum", choices=curricula.CURRICULA, default="none")
+    add("--mode", choices=curricula.MODES, default="dev",
         help="dev's order, its reverse, its first or last setting throughout, or its steps in random order")
     add("--preset", choices=presets.PRESETS,
         help="paper: the published recipe (default with --data); demo: minutes (default without); smoke: seconds")
@@ -42,7 +54,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--lighting", help="hold one named lighting throughout (Figure 7b)")
     add("--speeds", type=ranged(float, 0.5, 1000), nargs="+",
         help="the movement curriculum's stages; default: 0.5 1 2 4, or 1 2 4 without in-between frames")
-    add("--age-order", choices=AGE_ORDERS, help="whom the age curriculum goes through; default: infant, g0 g1 g2")
+    add("--age-order", choices=curricula.AGE_ORDERS, help="whom the age curriculum goes through; default: g0 g1 g2")
     add("--save-every", type=ranged(int, 0, 10**5), help="keep the encoder every so many epochs, for learning curves")
 
     add = parser.add_argument_group("data").add_argument
@@ -74,23 +86,18 @@ def make_parser() -> argparse.ArgumentParser:
     add("--cos", action="store_true", default=None, help="cosine learning rate; it gives early stages more weight")
     add("--bn-groups", type=ranged(int, 1, 4096), help="batch norm works within this many parts of the batch")
 
-    add = parser.add_argument_group("learners").add_argument
-    add("--moco-dim", type=ranged(int, 2, 65_536), help="the embedding's size")
-    add("--moco-k", type=ranged(int, 2, 2**24), help="the queue's length")
-    add("--moco-m", type=ranged(float, 0, 1), help="the momentum of the key or target encoder")
-    add("--moco-t", type=ranged(float, 0.001, 100), help="the temperature")
-    add("--ess-distance", type=ranged(float, 0, 10**6), help="positives lie within so many metres (0.8)")
-    add("--ess-angle", type=ranged(float, 0, 360), help="and within so many degrees (12)")
-
     add = parser.add_argument_group("the video study").add_argument
     add("--clip-frames", type=ranged(int, 1, 256), help="VideoMAE's; 1 is the temporal control")
-    add("--mask-ratio", type=ranged(float, 0.01, 0.99), help="VideoMAE's")
     add("--lag", type=ranged(float, 0, 10**5), nargs=2, help="least and most seconds between a pair's frames")
     add("--match-edges", action="store_true", default=None, help="the spatial control: edge ratios near 0.05")
     add("--edge-target", type=ranged(float, 0, 1), help="for --match-edges, in place of 0.05; the house needs 0.09")
     add("--steps-per-stage", type=ranged(int, 1, 10**8), help="steps in each third of the run")
     add("--samples", type=ranged(int, 0, 10**9), help="evenly spaced samples a stage; 0 takes all")
     add("--folds", type=ranged(int, 1, 100), help="deal 30-minute blocks into so many folds, and train on one")
+
+    group = parser.add_argument_group("the learners' own settings, from their recipes")
+    for name, example in presets.own_settings().items():
+        flags.add_like(group, name, example, *presets.DESCRIPTIONS.get(name, ()))
 
     add = flags.add_machine_flags(parser)
     add("--compile", action=argparse.BooleanOptionalAction, help="torch.compile; default: for long runs on a GPU")
@@ -99,183 +106,261 @@ def make_parser() -> argparse.ArgumentParser:
 # fmt: on
 
 
-def parse(argv: list[str]) -> argparse.Namespace:
-    return make_parser().parse_args(argv)
+def main(argv: list[str]) -> None:
+    start(flags.parse(make_parser(), argv), refuse_unused=True)
 
 
-def configure(args: argparse.Namespace) -> Config:
-    """The preset with the flags on top. A flag that would have no effect is an error."""
-    given: dict = {field.name: getattr(args, field.name, None) for field in fields(Config)}
-    cfg = presets.resolve(**given | {"preset": args.preset or ("paper" if args.data else "demo")})
-    if args.steps_per_stage:
-        if args.steps_per_epoch or 3 * args.steps_per_stage % cfg.epochs:
-            raise UserError(
-                f"three stages of --steps-per-stage must fill {cfg.epochs} epochs evenly, and replace --steps-per-epoch"
-            )
-        cfg = replace(cfg, steps_per_epoch=3 * args.steps_per_stage // cfg.epochs)
+def planned_settings(args: argparse.Namespace, earlier: dict[str, Any] | None = None) -> Config:
+    """The recipe, then the choices of a stored run, then the flags. The data is not read yet, only its folder names."""
+    from visual_curricula.readers.folders import find, lighting_names, require_folder
+
     faults = {
         "--poses, --pattern and --hold-out describe your own data: add --data": (
             not args.data and (args.poses or args.pattern or args.hold_out)
         ),
         "--house-steps is for the built-in house: leave it or --data out": args.data and args.house_steps,
-        "--edge-target needs --match-edges": args.edge_target is not None and not cfg.match_edges,
-        "--age-order needs --curriculum age": args.age_order and cfg.curriculum != "age",
-        f"--mode {cfg.mode} needs a --curriculum to order": cfg.mode != "dev" and cfg.curriculum == "none",
-        "--lag takes the least seconds first": cfg.lag and cfg.lag[0] > cfg.lag[1],
-        f"the queue, --moco-k {cfg.moco_k}, must hold at least one batch of {cfg.batch_size}": (
-            cfg.moco_k and cfg.moco_k < cfg.batch_size
-        ),
+        "--edge-target needs --match-edges": args.edge_target is not None and not args.match_edges,
+        "--age-order needs --curriculum age": args.age_order and args.curriculum != "age",
+        f"--mode {args.mode} needs a --curriculum to order": args.mode != "dev" and args.curriculum == "none",
     }
-    for message in (message for message, at_fault in faults.items() if at_fault):
-        raise UserError(message)
+    flags.refuse_first(faults)
     if args.data:
         require_folder(args.data)
-    return cfg
+        lightings, has_between = lighting_names(args.data), find(args.data, "between") is not None
+    else:
+        import house
+
+        lightings, has_between = list(house.LIGHTINGS), True
+    names = [*FIELDS, *presets.own_settings(), "steps_per_stage"]
+    typed = {name: value for name in names if (value := getattr(args, name, None)) is not None}
+    chosen: dict[str, Any] = {"preset": "paper" if args.data else "demo"} | (earlier or {}) | typed
+    return curricula.with_stages(presets.resolve(**chosen), lightings, has_between)
 
 
-def fit_groups(cfg: Config, fixed: bool, processes: int) -> Config:
-    """Batch-norm groups divide the batch, and processes divide the groups. Unless `fixed`, the count may rise."""
-    batch = cfg.batch_size
-    if batch % processes:
-        raise UserError(f"{processes} processes cannot share a batch of {batch} evenly: change --batch-size or --nproc")
-    if cfg.bn_groups is None:
-        return cfg
-    choices = [cfg.bn_groups] if fixed else range(cfg.bn_groups, batch)
-    groups = next((g for g in choices if batch % g == 0 and g % processes == 0 and batch >= 2 * g), None)
-    if groups is None:
-        raise UserError(
-            f"{cfg.bn_groups} batch-norm groups do not fit: they must cut the batch of {batch} into equal parts of 2 "
-            f"or more, and the {processes} processes must divide them. Change --nproc, --batch-size or --bn-groups"
-        )
-    if groups != cfg.bn_groups:
-        say(
-            f"note: {groups} batch-norm groups in place of {cfg.bn_groups}, to fit {processes} processes and a batch "
-            f"of {batch}. Give runs that you compare with this one --bn-groups {groups}"
-        )
-    return replace(cfg, bn_groups=groups)
-
-
-def refuse_unused_flags(cfg: Config, args: argparse.Namespace, videos: bool) -> None:
+def refuse_unused_flags(args: argparse.Namespace, cfg: Config, videos: bool, unread: set[str]) -> None:
     """A flag that is ignored would make two conditions the same, with no sign of it."""
-    needs = {
+    settings = curricula.developmental(cfg)
+    unused = {
         "--speeds needs a curriculum that changes the speed, such as movement": (
-            args.speeds and developmental(cfg) == developmental(replace(cfg, speeds=(999,) * len(cfg.speeds)))
+            args.speeds and settings == curricula.developmental(replace(cfg, speeds=(999,) * len(cfg.speeds)))
         ),
         f"--momentum is SGD's, and this run uses {cfg.optimizer}": args.momentum is not None and cfg.optimizer != "sgd",
-        "--poses are used by ESS and at speed 0.5 only": args.poses
-        and cfg.ess_distance is None
-        and 0.5 not in {setting.speed for setting in developmental(cfg)},
+        "--poses are used by ESS and at speed 0.5 only": (
+            args.poses and not cfg.needs_poses and all(setting.speed != 0.5 for setting in settings)
+        ),
         "--pose-offset and --pose-tolerance need a trajectory from --poses": (
-            (args.pose_offset or args.pose_tolerance != 0.02) and not args.poses
+            not args.poses and (args.pose_offset, args.pose_tolerance) != (0.0, 0.02)
         ),
         "--source-fps is for video learners on a folder of frames": (
             args.source_fps and (videos or not (cfg.is_video or cfg.folds > 1))
+        ),
+        "--fps samples videos and clips, but every frame of a folder is used (see --speed)": (
+            args.fps and not videos and cfg.sample != "clip"
         ),
         "--house-steps is the length of the walk, and the age curriculum uses the house's people": (
             args.house_steps and cfg.curriculum == "age"
         ),
         f"--save-every keeps nothing in {cfg.epochs} epochs": args.save_every and args.save_every > cfg.epochs,
     }
-    for reason, unused in needs.items():
-        if unused:
-            raise UserError(f"{reason}: leave the flag out")
+    unused |= {
+        f"{flags.spelled(name)} is never read by {cfg.learner}": getattr(args, name) is not None for name in unread
+    }
+    flags.refuse_first(unused, ": leave the flag out")
 
 
-def as_started(cfg: Config, run: Path, args: argparse.Namespace) -> Config:
-    """What the machine, the data and the defaults chose for a run at its start stays chosen."""
-    saved, stored = runs.settings_of(run), runs.read_config(run)
-    kept = runs.defaults_kept(stored, stored["format"])
-    cfg = replace(cfg, **{name: value for name, value in kept.items() if getattr(args, name) is None})
-    groups, encoding = args.bn_groups or saved.bn_groups, args.cache_encoding or saved.cache_encoding
-    cfg = replace(cfg, bn_groups=groups, cache_encoding=encoding)
-    # Lightings or in-between frames that were added since do not disturb a run that has no use for them.
-    earlier = replace(cfg, speeds=saved.speeds, lightings=saved.lightings)
-    return earlier if cfg.curriculum == saved.curriculum and developmental(earlier) == developmental(cfg) else cfg
-
-
-def default_out(args: argparse.Namespace, cfg: Config) -> Path:
-    data = args.data.resolve().name if args.data else "house"
-    return Path("runs") / f"{data}-{cfg.preset}-{cfg.learner}-{cfg.curriculum}-{cfg.mode}-{cfg.seed}"
-
-
-def run_with(args: argparse.Namespace, typed: bool = False) -> None:
-    """Start or resume the run. A study gives flags to many runs at once, so only `typed` ones must all be of use."""
-    cfg = configure(args)
-    run = args.out or default_out(args, cfg)
+def start(args: argparse.Namespace, refuse_unused: bool = False) -> None:
+    """Check all that can be checked, then begin or resume the run. A study's flags need not each suit every run."""
+    planned = planned_settings(args)
+    data_name = args.data.resolve().name if args.data else "house"
+    run = args.out or Path(
+        "runs", f"{data_name}-{planned.preset}-{args.learner}-{args.curriculum}-{args.mode}-{args.seed}"
+    )
     runs.require_free_or_run(run)
 
-    # The slow imports come only now that the flags are known to be good.
-    from visual_curricula.preflight import traces
-    from visual_curricula.preflight import checks
-    from visual_curricula.readers import frames
-    from visual_curricula.machine import hardware
-    from visual_curricula.machine import processes
-    from visual_curricula.preflight import preview
-    import training
+    from visual_curricula.machine import hardware, processes
 
     rank, nproc = processes.place_in_launch(args.nproc or hardware.default_processes(args.device))
     with ExitStack() as locks:
         if rank == 0:
-            locks.enter_context(locked(run / ".lock", f"another process is using {run}"))
-        started = runs.is_started(run) and not args.afresh
-        finished = started and runs.is_finished(run)
-        format_1 = started and runs.read_config(run)["format"] == 1
-        origin = frames.Origin(args.data, args.pattern, args.poses, args.pose_offset, args.pose_tolerance, format_1)
-        cfg = frames.offered(cfg, origin)
-        if started:
-            cfg = as_started(cfg, run, args)
-            runs.require_same_settings(run, cfg, undecided=("steps_per_epoch", "rotate"))
-            runs.require_same_schedule(run, cfg)
-            if args.dry_run:
-                raise UserError(f"{run} holds a trained run, which a dry run would overwrite: give another --out")
-        if not finished:
-            cfg = fit_groups(cfg, started or args.bn_groups is not None, nproc)
-        trace = traces.trace_learner(cfg)  # which also finds a wrong --arch before the data is decoded
-        if not (args.dry_run or finished):
-            preview.require_memory(cfg, args)
-
-        listing = frames.list_files(cfg, origin, args.dry_run)
-        say_left_out(listing.left_out)
-        if typed and not started:
-            refuse_unused_flags(cfg, args, listing.videos)
-        if args.data and not started:
-            checks.check_files(cfg, listing, args.film)
-        cfg, data = frames.load(cfg, origin, args.dry_run, listing)
-        if args.fps and data.rate != cfg.fps and cfg.sample != "clip":
-            raise UserError("--fps samples videos and clips, but every frame of a folder is used: try --speed")
-        if cfg.steps > MAX_STEPS:
-            raise UserError(f"the run has {cfg.steps:,} steps, and the limit is {MAX_STEPS:,}")
-        if started:
-            runs.require_same_data(run, data.fingerprint)
-            runs.require_same_settings(run, cfg)
-        else:
-            checks.check_manipulation(cfg, data, args.dry_run)
-        if format_1:
-            say(f"note: {run} is of format 1, which did not record its code, so an edit since would go unnoticed")
-        else:
-            trace |= traces.trace_views(cfg, data)
-        if started:
-            runs.require_same_code(run, trace)
-
-        if finished:
+            locks.enter_context(runs.lock(run))
+        stored = runs.read_config(run) if runs.is_started(run) and not args.afresh else None
+        cfg, frames, trace = checked_run(args, run, stored, nproc, refuse_unused)
+        if stored and runs.is_finished(run):
             say(f"{run} is finished: nothing to do")
         else:
-            if rank == 0 and args.afresh and runs.is_started(run):
-                run = run.resolve()  # a link to the folder must lead to the new run
-                set_aside(run)
-                locks.enter_context(locked(run / ".lock", f"another process is using {run}"))
             if rank == 0:
-                preview.prepare(run, cfg, origin, data, args, nproc, trace, started)
+                machine = hardware.machine_record(args.device, args.precision, nproc)
+                if not stored:
+                    runs.make_way(run, locks)
+                    write_first_files(args, run, cfg, frames, trace, machine)
+                runs.say_what_it_is(run, "{processes} x {device}, {precision}".format(**machine))
             if not args.dry_run:
-                processes.launch(training.train, (cfg, data, run, args), nproc, args.device)
+                processes.launch(train_and_log, (args, run, cfg, frames), nproc, args.device)
     if rank == 0:
         report({"run": str(run), "dry_run": True} if args.dry_run else runs.summary(run))
 
 
-def main(argv: list[str]) -> None:
-    args = parse(argv)
-    flags.require_each_flag_once(make_parser(), argv)
-    run_with(args, typed=True)
+def checked_run(
+    args: argparse.Namespace, run: Path, stored: dict[str, Any] | None, nproc: int, refuse_unused: bool
+) -> tuple[Config, Frames, Trace]:
+    """The final settings, the frames, and a trace of the code. A `stored` run must match in all three."""
+    import data
+    import models
+    from visual_curricula.machine import hardware, processes
+    from visual_curricula.nets.batch_norm import fit_groups
+    from visual_curricula.preflight import checks, memory, traces
+
+    same_learner = stored and stored["learner"] == args.learner
+    planned = planned_settings(args, runs.choices_kept(stored) if stored and same_learner else None)
+    if stored:
+        runs.require_same_settings(run, planned, curricula.schedule_digest(planned))
+        if args.dry_run:
+            raise UserError(f"{run} holds a trained run, which a dry run would overwrite: give another --out")
+    will_train = not (stored and runs.is_finished(run))
+    if will_train:
+        planned = fit_groups(planned, nproc, may_rise=not stored and args.bn_groups is None)
+    trace, unread = traces.trace_learner(planned, prepare, train, data.Loader, curricula.Setting())
+    unread &= traces.unread_by(curricula.developmental, planned)
+    if unknown := sorted(unread - presets.DESCRIPTIONS.keys()):
+        raise UserError(f"the recipe of {args.learner} sets {unknown[0]}, which nothing reads: mend it in presets.py")
+    device = hardware.pick_device(args.device)
+    if will_train and device.type == "cpu" and not (args.dry_run or args.compile or processes.under_torchrun()):
+        memory.require_memory(planned, models.build, args.precision or hardware.pick_precision(device))
+
+    origin = data.origin_of(args, format_1=bool(stored and stored["format"] == 1))
+    listing = data.list_files(planned, origin, args.dry_run)
+    say_left_out(listing.left_out)
+    if refuse_unused and not stored:
+        refuse_unused_flags(args, planned, listing.videos, unread)
+    if args.data and not stored:
+        checks.check_files(planned, listing, curricula.developmental(planned), args.film)
+    cfg, frames = data.load(planned, origin, args.dry_run, listing)
+
+    if not origin.format_1:
+        trace |= traces.trace_views(cfg, frames, data.Loader)
+    if stored:
+        runs.require_same_settings(run, cfg, curricula.schedule_digest(cfg))  # now with those that the data decides
+        runs.require_same_data_and_code(run, frames.fingerprint, trace)
+    else:
+        checks.check_manipulation(cfg, frames, data.Loader, curricula.developmental(cfg), args.dry_run)
+        models.check_data(cfg, frames)
+    return cfg, frames, trace
+
+
+def write_first_files(
+    args: argparse.Namespace, run: Path, cfg: Config, frames: Frames, trace: Trace, machine: dict
+) -> None:
+    import data
+    from visual_curricula.preflight import preview
+    from visual_curricula.runfolder.identity import code_record
+
+    loader = data.Loader(cfg, frames, rows=slice(preview.SAMPLES))
+    about = {
+        "schedule": curricula.schedule_digest(cfg),
+        "data": {"path": args.data and str(args.data.resolve()), "pattern": args.pattern, **frames.description()},
+        "code": code_record(SCRIPTS, trace),
+        "machine": machine,
+        "dry_run": args.dry_run,
+    }
+    runs.write_config(run, cfg, about)
+    runs.write_seen(run, frames.keys())
+    preview.write_schedule(run / "schedule.csv", loader)
+    preview.write_preview(run / "preview.png", loader)
+
+
+def learning_rate(cfg: Config, step: int) -> float:
+    """A pure function of the step, so that a resume cannot start it over. The cosine is MoCo's, by epoch."""
+    epoch = step * cfg.epochs // cfg.steps
+    cosine = 0.5 * (1 + math.cos(math.pi * epoch / cfg.epochs)) if cfg.cos else 1.0
+    return cfg.lr * cosine * cfg.stage_lr[cfg.stage_at(step)]
+
+
+def prepare(cfg: Config, device: torch.device) -> tuple[Any, torch.optim.Optimizer]:
+    """The learner and its optimiser."""
+    import torch
+
+    import models
+
+    learner = models.build(cfg).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    weights = [weight for weight in learner.parameters() if weight.requires_grad]
+    if cfg.optimizer == "adam":
+        return learner, torch.optim.Adam(weights, cfg.lr, weight_decay=cfg.wd, fused=True)
+    if cfg.optimizer == "adamw":
+        return learner, torch.optim.AdamW(weights, cfg.lr, betas=(0.9, 0.95), weight_decay=cfg.wd, fused=True)
+    nesterov = cfg.nesterov and cfg.momentum > 0
+    return learner, torch.optim.SGD(weights, cfg.lr, cfg.momentum, weight_decay=cfg.wd, nesterov=nesterov, fused=True)
+
+
+def train(
+    cfg: Config, learner: Any, optimizer: torch.optim.Optimizer, batches: Iterable[Batch], precision: str
+) -> Iterator[tuple[Batch, dict[str, torch.Tensor]]]:
+    """The loop for every learner and curriculum. After each step it yields the batch, and numbers for the log.
+
+    Nothing in a step waits for the GPU, so keep those numbers as tensors.
+    """
+    from visual_curricula.machine import hardware, processes
+    from visual_curricula.nets.batch_norm import average_running_statistics
+    from visual_curricula.runfolder.log import spread
+
+    model = processes.data_parallel(learner)
+    for batch in batches:
+        if cfg.stage_reset and cfg.stage_at(batch.step) > cfg.stage_at(batch.step - 1):
+            optimizer.state.clear()
+        for group in optimizer.param_groups:
+            group["lr"] = learning_rate(cfg, batch.step)
+
+        with hardware.autocast(batch.views.device, precision):
+            loss, embeddings, measures = model(batch)
+
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        average_running_statistics(learner)
+        yield batch, {"loss": loss, "feature_std": spread(embeddings), **measures}
+
+
+def train_and_log(device: torch.device, args: argparse.Namespace, run: Path, cfg: Config, frames: Frames) -> None:
+    """One process's part of the run, from its checkpoint if there is one."""
+    import data
+    from visual_curricula.machine import hardware, processes, threads
+    from visual_curricula.nets.encoders import compile_encoders
+    from visual_curricula.runfolder.log import RunLog
+
+    learner, optimizer = prepare(cfg, device)
+    worth_compiling = device.type == "cuda" and cfg.preset == "paper" and cfg.steps >= 2000  # it takes a minute or two
+    if args.compile or (args.compile is None and worth_compiling):
+        compile_encoders(learner)
+    log = RunLog(run, cfg, frames, learner, optimizer)
+    loader = data.Loader(cfg, frames, device)
+    workers = (
+        threads.default_workers(device.type, processes.on_this_machine()) if args.workers is None else args.workers
+    )
+    batches = loader.batches(range(log.step, cfg.steps), workers)
+    precision, kept_epochs = args.precision or hardware.pick_precision(device), curricula.kept_epochs(cfg)
+
+    asked_to_stop = threading.Event()
+    with processes.on_stop_signal(asked_to_stop.set):
+        for batch, measures in train(cfg, learner, optimizer, batches, precision):
+            log.add_step(batch, measures, loader.waited)
+            is_last = log.step == cfg.steps
+            # Each process has its own clock and signals, but all must act together.
+            stop, save, show = processes.in_any(
+                asked_to_stop.is_set(),
+                log.stepped - log.saved >= args.checkpoint_seconds,
+                log.is_progress_due(args.print_freq),
+            )
+            if show or is_last:
+                log.show_progress()
+            if log.step % (cfg.steps // cfg.epochs) == 0:
+                log.end_epoch()
+                if len(log.lines) in kept_epochs:
+                    log.save_encoder(runs.kept_encoder(run, len(log.lines)))
+            if stop or save or is_last:
+                log.save_checkpoint()
+            if stop and not is_last:
+                processes.barrier()  # the others wait until the checkpoint is whole
+                raise Stopped
+    log.save_encoder(run / "backbone.pt")
 
 
 if __name__ == "__main__":

@@ -10,13 +10,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from presets import PROTOCOLS
 from visual_curricula import flags
-from visual_curricula.runfolder import runs
 from visual_curricula.evaluation import subjects
+from visual_curricula.evaluation.subjects import Subject
 from visual_curricula.machine.disk import read_json
 from visual_curricula.machine.messages import UserError, exit_with, report, say
-from presets import PROTOCOLS
-from visual_curricula.evaluation.subjects import Subject
+from visual_curricula.runfolder import runs
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -31,9 +31,9 @@ def make_parser() -> argparse.ArgumentParser:
 
 def imagenet_head(subject: Subject, probe: str | None, outside: bool) -> tuple[str, dict[str, Any]]:
     """(its name, its weights): the subject's probe over ImageNet's classes, or outside weights' own head."""
-    from visual_curricula.runfolder import checkpoints
     from visual_curricula.evaluation.cue_conflict import is_imagenet
     from visual_curricula.nets.encoders import initial_encoder
+    from visual_curricula.runfolder import checkpoints
 
     if outside and subject.weights and not probe:
         head = checkpoints.load_encoder(initial_encoder(subject.cfg)[0], subject.weights, subject.key)
@@ -75,8 +75,8 @@ def logits_of(group: list[Subject], heads: list[dict], root: Path, files: list[s
     import torch
 
     from visual_curricula.evaluation import scoring
-    from visual_curricula.machine import hardware
     from visual_curricula.evaluation.features import Split, chunk_size
+    from visual_curricula.machine import hardware
     from visual_curricula.readers.media import Framing, read_image, resize
 
     device, size = hardware.pick_device(args.device), group[0].cfg.image_size
@@ -96,13 +96,11 @@ def logits_of(group: list[Subject], heads: list[dict], root: Path, files: list[s
 def score(group: list[Subject], args: argparse.Namespace) -> None:
     import numpy as np
 
-    from visual_curricula.runfolder import checkpoints
-    from visual_curricula.evaluation import cue_conflict
-    from visual_curricula.evaluation import scoring
-    from visual_curricula.evaluation import overlap
+    from visual_curricula.evaluation import cue_conflict, overlap, scoring
     from visual_curricula.readers import labelled
     from visual_curricula.readers.contents import file_keys
     from visual_curricula.readers.folders import Listing
+    from visual_curricula.runfolder import checkpoints
 
     cfg, single = group[0].cfg, {}
     ending = subjects.name_ending(args, cfg.probe)
@@ -151,9 +149,7 @@ def score(group: list[Subject], args: argparse.Namespace) -> None:
 
 
 def main(argv: list[str]) -> None:
-    parser = make_parser()
-    args = parser.parse_intermixed_args(argv)
-    flags.require_each_flag_once(parser, argv)
+    args = flags.parse(make_parser(), argv)
     if args.probe and not args.stimuli:
         raise UserError("--probe names an ImageNet probe, which goes with --stimuli")
     everyone = subjects.from_flags(args, own_data=bool(args.stimuli), with_kept=False)

@@ -80,10 +80,10 @@ def timed(words: list[str], cache: Path) -> dict[str, float]:
 def pairs(out: Path) -> Iterator[dict]:
     import house
     import pretrain
-    from visual_curricula.runfolder import runs
     from benchmarks.ours import results_of
     from curricula import CURRICULA
     from presets import PAPER
+    from visual_curricula.runfolder import runs
 
     walk = house.walk(512, 64, lightings=house.LIGHTINGS, between=True, edges=True)
     people = house.people(64, frames=120, poses=True)

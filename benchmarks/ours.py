@@ -15,16 +15,17 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from visual_curricula.readers import frames
-from visual_curricula.machine import hardware
-import learners
+import data
 import linear_eval
+import models
 import pretrain
-from visual_curricula.runfolder import runs
 from benchmarks.work import Work
-from data import Loader, Sampler, random_batch
+from curricula import with_stages
+from visual_curricula.machine import hardware
 from visual_curricula.machine.disk import cache_root
-from training import Trainer
+from visual_curricula.readers import frames
+from visual_curricula.runfolder import runs
+from visual_curricula.views.batch import random_batch
 
 PROBED = 4  # encoders in the probe row
 
@@ -40,14 +41,14 @@ def views(work: Work) -> dict[str, float]:
     hardware.tune(torch.device("cpu"))
     cfg = replace(work.cfg, curriculum="blur" if work.blur else "none", mode="early" if work.blur else "dev")
     origin = frames.Origin(work.folder())
-    cfg, data = frames.load(frames.offered(cfg, origin), origin)
-    return {"rate": work.rate(Loader(Sampler(cfg, data), data, torch.device("cpu")).batches(count()))}
+    loader = data.Loader(*data.load(with_stages(cfg, [], between=False), origin))
+    return {"rate": work.rate(loader.batches(count()))}
 
 
 def train(work: Work, learner: str = "moco") -> dict[str, float]:
     """pretrain.py itself. The rate is its own log's, after the warm-up."""
     cfg, per_epoch = work.cfg, np.gcd(work.warm_up, work.steps)
-    flags = f"--learner {learner} --preset {cfg.preset} -b {cfg.batch_size} --moco-k {cfg.moco_k} --nproc 1"
+    flags = f"--learner {learner} --preset {cfg.preset} -b {cfg.batch_size} --moco-k {cfg.own['moco_k']} --nproc 1"
     flags += (
         f" --device {work.device} --steps-per-epoch {per_epoch} --epochs {(work.warm_up + work.steps) // per_epoch}"
     )
@@ -63,7 +64,7 @@ def limit(work: Work) -> dict[str, float]:
     """The pairs a second if a step's multiplications ran as fast as one large float32 matrix product does."""
     cfg = replace(work.cfg, bn_groups=1, batch_size=2)
     with FlopCounterMode(display=False) as counter:
-        learners.build(cfg)(random_batch(cfg, torch.device("cpu")))[0].backward()
+        models.build(cfg)(random_batch(cfg, torch.device("cpu")))[0].backward()
     matrix, times = torch.randn(3072, 3072), []
     for _ in range(6):
         started = time.perf_counter()
@@ -76,8 +77,9 @@ def limit(work: Work) -> dict[str, float]:
 def videomae(work: Work) -> dict[str, float]:
     device = torch.device(work.device, 0) if work.device == "cuda" else torch.device("cpu")
     hardware.tune(device)
-    trainer, batch = Trainer(work.cfg, device, None, None), random_batch(work.cfg, device)
-    return {"rate": work.rate(trainer.step(replace(batch, step=step)) for step in count())}
+    batch, (learner, optimizer) = random_batch(work.cfg, device), pretrain.prepare(work.cfg, device)
+    batches = (replace(batch, step=step) for step in count())
+    return {"rate": work.rate(pretrain.train(work.cfg, learner, optimizer, batches, hardware.pick_precision(device)))}
 
 
 def demo_runs(seeds: int) -> Iterator[Path]:

@@ -17,16 +17,16 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import datasets, transforms
 
-from visual_curricula.runfolder import checkpoints
-from visual_curricula.machine import hardware
 import house
 import linear_eval
 from benchmarks import ours
 from benchmarks.work import Work
-from visual_curricula.machine.disk import cache_root
-from visual_curricula.nets.encoders import initial_encoder
 from presets import MOCO_V2, PROTOCOLS
 from visual_curricula.evaluation.probes import learning_rate
+from visual_curricula.machine import hardware
+from visual_curricula.machine.disk import cache_root
+from visual_curricula.nets.encoders import initial_encoder
+from visual_curricula.runfolder import checkpoints
 
 TO_TENSOR = [transforms.ToTensor(), transforms.Normalize(MOCO_V2.mean, MOCO_V2.std)]
 
@@ -84,19 +84,18 @@ def views(work: Work, lightly: bool = True) -> dict[str, float]:
 def moco_steps(work: Work, encoder: nn.Module, width: int, lightly: bool, tuned: bool, workers: int) -> Iterator[None]:
     """MoCo v2 on one device, from lightly's parts or torch's. `tuned` adds channels-last and bfloat16."""
     cfg, device = work.cfg, torch.device(work.device)
-    assert cfg.moco_dim and cfg.moco_k and cfg.moco_m and cfg.moco_t
     layout = torch.channels_last if tuned else torch.contiguous_format
     precision = hardware.pick_precision(device) if tuned else "float32"
     torch.backends.cudnn.benchmark = True
-    head: nn.Module = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, cfg.moco_dim))
-    queue = F.normalize(torch.randn(cfg.moco_k, cfg.moco_dim, device=device))
+    head: nn.Module = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, cfg.own["moco_dim"]))
+    queue = F.normalize(torch.randn(cfg.own["moco_k"], cfg.own["moco_dim"], device=device))
     if lightly:
         from lightly.loss import NTXentLoss
         from lightly.models.modules import MoCoProjectionHead
         from lightly.models.utils import update_momentum
 
-        head = MoCoProjectionHead(width, width, cfg.moco_dim)
-        criterion = NTXentLoss(cfg.moco_t, memory_bank_size=(cfg.moco_k, cfg.moco_dim)).to(device)
+        head = MoCoProjectionHead(width, width, cfg.own["moco_dim"])
+        criterion = NTXentLoss(cfg.own["moco_t"], memory_bank_size=(cfg.own["moco_k"], cfg.own["moco_dim"])).to(device)
     online = nn.Sequential(encoder, head).to(device, memory_format=layout)  # type: ignore[call-overload]
     slow = copy.deepcopy(online).requires_grad_(False)
     optimizer = torch.optim.SGD(online.parameters(), cfg.lr, cfg.momentum, weight_decay=cfg.wd, fused=tuned or None)
@@ -104,13 +103,13 @@ def moco_steps(work: Work, encoder: nn.Module, width: int, lightly: bool, tuned:
         first, second = (views.to(device, memory_format=layout, non_blocking=True) for views in pair)
         with hardware.autocast(device, precision):
             if lightly:
-                update_momentum(online, slow, cfg.moco_m)
+                update_momentum(online, slow, cfg.own["moco_m"])
                 loss = criterion(online(first), slow(second))
             else:
                 for target, source in zip(slow.parameters(), online.parameters(), strict=True):
-                    target.lerp_(source.detach(), 1 - cfg.moco_m)
+                    target.lerp_(source.detach(), 1 - cfg.own["moco_m"])
                 queries, keys = F.normalize(online(first)), F.normalize(slow(second))
-                logits = torch.cat([(queries * keys).sum(1, keepdim=True), queries @ queue.T], 1) / cfg.moco_t
+                logits = torch.cat([(queries * keys).sum(1, keepdim=True), queries @ queue.T], 1) / cfg.own["moco_t"]
                 loss, queue = -logits.log_softmax(1)[:, 0].mean(), torch.cat([keys, queue[: -len(keys)]])
         optimizer.zero_grad()
         loss.backward()

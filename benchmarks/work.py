@@ -12,13 +12,14 @@ from PIL import Image
 import house
 import presets
 from visual_curricula.machine.disk import cache_root, locked, replacing
+from visual_curricula.runfolder.settings import Config
 
 HEAVIEST_BLUR = 223
 
 
 @dataclass(frozen=True)
 class Work:
-    cfg: presets.Config
+    cfg: Config
     frames: int
     warm_up: int  # steps that are not timed
     steps: int
@@ -64,6 +65,6 @@ def work_of(row: str) -> Work:
         "pretrain-demo": Work(demo, demo.house_steps, 8, 64),
         "pretrain-paper": Work(paper, 512, 2, 2),
         "pretrain-gpu": gpu,
-        "ess": replace(large, cfg=replace(large.cfg, moco_k=65_536)),
+        "ess": replace(large, cfg=presets.resolve("moco", "paper", batch_size=large.cfg.batch_size, moco_k=65_536)),
         "videomae": Work(clips, 0, 10, 30, "cuda") if on_gpu else Work(clips, 0, 1, 2),
     }.get(row, Work(demo, demo.house_steps, 0, 0))

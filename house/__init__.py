@@ -6,11 +6,11 @@ torch is imported only when there is something to render. docs/house.md describe
 from collections.abc import Sequence
 from pathlib import Path
 
-from visual_curricula.machine.disk import cache_root
 from house.categories import CATEGORIES
 from house.labelled import write_clips, write_cues, write_objects
 from house.recordings import poses, write_people, write_walk
 from house.skies import LIGHTINGS
+from visual_curricula.machine.disk import cache_root
 from visual_curricula.machine.messages import UserError
 
 __all__ = ["CATEGORIES", "LIGHTINGS", "VERSION", "clips", "cues", "objects", "people", "poses", "walk"]

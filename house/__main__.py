@@ -5,15 +5,15 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from visual_curricula import flags
-from visual_curricula.machine.disk import locked, read_json, replacing, write_json
 from house import LIGHTINGS, LIMITS, VERSION, check_limits
 from house.labelled import check_clip_size, write_clips, write_cues, write_objects
 from house.recordings import poses, write_people, write_walk
 from house.sheets import contact_sheet, floor_plan
 from house.store import one_thread_each
-from visual_curricula.readers.media import encoded
+from visual_curricula import flags
+from visual_curricula.machine.disk import locked, read_json, replacing, write_json
 from visual_curricula.machine.messages import UserError, exit_with, report
+from visual_curricula.readers.media import encoded
 
 WALK_PARTS = ("walk", "lightings", "between", "edges")
 PARTS = (*WALK_PARTS, "objects", "cues", "people", "clips")

@@ -13,8 +13,8 @@ from house.categories import CATEGORIES, instance
 from house.patterns import MOTIFS, TEXELS, patterns
 from house.solids import Material, Solid, box, hsv, reach, turn
 from house.store import WHOLE, Files, fill, image_bytes
-from visual_curricula.readers.media import encoded
 from visual_curricula.machine.messages import UserError
+from visual_curricula.readers.media import encoded
 
 SPREAD = 0.28  # a field of view of 31 degrees
 TEXTURES = dict(zip(CATEGORIES, MOTIFS, strict=True))

@@ -7,12 +7,12 @@ from string import ascii_uppercase
 
 import numpy as np
 
-from visual_curricula.readers.edges import EDGE_SIZE, edge_ratio
 from house.route import AVATAR, Gait, wander
 from house.skies import DEFAULT, LIGHTINGS
 from house.store import WHOLE, Files, Job, fill, image_bytes
-from visual_curricula.readers.media import encoded
 from visual_curricula.machine.messages import UserError
+from visual_curricula.readers.edges import EDGE_SIZE, edge_ratio
+from visual_curricula.readers.media import encoded
 from visual_curricula.readers.poses import halfway
 
 FRAMES_A_JOB = 16

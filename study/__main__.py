@@ -19,17 +19,17 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from visual_curricula import flags
 import presets
 from curricula import CURRICULA
-from visual_curricula.machine.disk import cache_root, locked
-from visual_curricula.flags import ranged
-from visual_curricula.runfolder.identity import Stale, set_aside
-from visual_curricula.machine.messages import UserError, duration, exit_with, report, say, size_text
 from study import grid, jobs, plan, pool
 from study.grid import DATASETS, Study
 from study.inputs import Inputs
 from study.plan import Choice
+from visual_curricula import flags
+from visual_curricula.flags import ranged
+from visual_curricula.machine.disk import cache_root, locked
+from visual_curricula.machine.messages import UserError, duration, exit_with, report, say, size_text
+from visual_curricula.runfolder.identity import Stale, set_aside
 
 SET_BY_THE_GRID = (
     "--learner",

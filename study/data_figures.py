@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from visual_curricula.machine.disk import read_json
 from study import charts, wording
 from study.charts import Figure, Line, Panel
 from study.grid import DATASETS
 from study.jobs import survey_file
 from study.plan import failure_file, survey_job
 from study.results import Results
+from visual_curricula.machine.disk import read_json
 
 Survey = dict[str, Any]
 WITHHELD = "Frames of your own data appear only with --embed-frames."

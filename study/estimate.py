@@ -4,47 +4,52 @@ import time
 from collections import defaultdict
 from dataclasses import replace
 from functools import cache
+from itertools import repeat
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import torch
 
-from visual_curricula.machine import hardware
-import learners
+import models
 import pretrain
-from visual_curricula.runfolder import runs
-from visual_curricula.readers.cache import choose_encoding, expected_counts
-from data import random_batch
-from visual_curricula.readers.frames import needs_of
-from visual_curricula.machine.messages import UserError
-from presets import Config, from_plain
-from visual_curricula.readers.folders import scan
+from curricula import epoch_settings
 from study import jobs
 from study.plan import Plan, run_folder
-from training import Trainer
+from visual_curricula.machine import hardware
+from visual_curricula.machine.messages import UserError
+from visual_curricula.nets.batch_norm import fit_groups
+from visual_curricula.readers.cache import choose_encoding, expected_counts
+from visual_curricula.readers.folders import scan
+from visual_curricula.readers.frames import needs_of
+from visual_curricula.runfolder import runs
+from visual_curricula.runfolder.settings import Config, from_plain
+from visual_curricula.views.batch import random_batch
 
 CPU_PIXELS = 2_000_000  # of a timed batch; a published one would take minutes a step, so a part is timed
 
 
 def cost_of(cfg: Config) -> tuple:
     """Runs that agree in this take the same time a step."""
-    return cfg.learner, cfg.arch, cfg.image_size, cfg.batch_size, cfg.clip_frames, cfg.moco_k
+    return cfg.learner, cfg.arch, cfg.image_size, cfg.batch_size, cfg.clip_frames, cfg.own.get("moco_k")
 
 
 def time_step(cfg: Config, device: torch.device, precision: str | None) -> float:
     """Seconds that the learner takes for a step on random views."""
-    cfg = pretrain.fit_groups(cfg, False, 1)
+    cfg = fit_groups(cfg, 1, may_rise=True)
     views, unit = cfg.clip_frames or 2, 2 * (cfg.bn_groups or 1)
     size = cfg.batch_size
     if device.type == "cpu":
         size = min(size, max(CPU_PIXELS // (views * cfg.image_size**2 * unit), 1) * unit)
     timed = replace(cfg, batch_size=size)
-    trainer, batch = Trainer(timed, device, precision, compiled=False), random_batch(timed, device)
+    batches = repeat(random_batch(timed, device))
+    steps = pretrain.train(
+        timed, *pretrain.prepare(timed, device), batches, precision or hardware.pick_precision(device)
+    )
     times: list[float] = []
     while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < 0.5):  # the first step is a warm-up
         began = time.monotonic()
-        trainer.step(batch)["loss"].item()
+        next(steps)[1]["loss"].item()
         times.append(time.monotonic() - began)
     return median(times[1:]) * cfg.batch_size / size
 
@@ -53,7 +58,7 @@ def time_step(cfg: Config, device: torch.device, precision: str | None) -> float
 def weight_bytes(cfg: Config) -> tuple[int, int]:
     """Of a checkpoint, and of an encoder."""
     with torch.device("meta"):
-        learner: Any = learners.LEARNERS[cfg.learner](cfg)
+        learner: Any = models.build(cfg)
     trained = sum(weight.nbytes for weight in learner.parameters() if weight.requires_grad)
     whole, encoder = (sum(value.nbytes for value in part.state_dict().values()) for part in (learner, learner.encoder))
     return whole + trained * (1 if cfg.optimizer == "sgd" else 2), encoder
@@ -77,8 +82,8 @@ def measure(out: Path, plan: Plan, todo: list[str], kind: str | None, precision:
     per_step = {cost: median(values) for cost, values in logged.items() if values}
     seconds, timed, disk, caches = {}, False, 0, {}
     for name in (name for name in todo if name in plan.runs and not jobs.is_trained(out, plan, name)):
-        cfg, args = from_plain(plan.runs[name].settings), pretrain.parse(plan.runs[name].flags)
-        needs = needs_of(cfg)
+        cfg, args = from_plain(plan.runs[name].settings), pretrain.make_parser().parse_args(plan.runs[name].flags)
+        needs = needs_of(cfg, epoch_settings(cfg))
         people = 12 * cfg.house_person_frames  # three in each of four groups
         frames = (
             count_frames(args.data, args.pattern, cfg.fps) if args.data else people if needs.ages else cfg.house_steps

@@ -12,7 +12,7 @@ import presets
 import pretrain
 from curricula import MODES
 from visual_curricula.machine.messages import UserError
-from presets import Config
+from visual_curricula.runfolder.settings import Config
 
 Flags = tuple[str, ...]
 # What --tables chooses from, in the order in which they are run. Table 6 is made of the runs of 2 to 5.
@@ -60,7 +60,7 @@ class Study:
 
     def base(self, learner: str, data: str) -> Config:
         try:
-            return pretrain.configure(pretrain.parse(list(self.flags_of(learner, data))))
+            return pretrain.planned_settings(pretrain.make_parser().parse_args(list(self.flags_of(learner, data))))
         except UserError as error:
             raise UserError(f"--flags: {error}. Flags for one learner or dataset follow its name and a colon") from None
 
@@ -130,7 +130,7 @@ def task_flags(study: Study, task: str) -> Flags:
         if (
             folder
             and study.data.get(data) == folder
-            and (pattern := pretrain.parse([*study.flags_of("moco", data)]).pattern)
+            and (pattern := pretrain.make_parser().parse_args([*study.flags_of("moco", data)]).pattern)
         ):
             spec = replace(spec, flags=(*TASKS[task].flags, f"--pattern={pattern}"))
     return (*((f"--data={folder}", *spec.flags) if folder else spec.stand_in_flags), "--name", result_name(study, task))
@@ -190,7 +190,7 @@ def main_paper(study: Study, lightings: Sequence[str], speeds: Sequence[float]) 
         for curriculum in ("movement", "complexity"):
             block = modes(study, part, learner, curriculum, data)
             if part == "7":
-                queue = 16 * (study.base(learner, data).moco_k or 0)
+                queue = 16 * study.base(learner, data).own["moco_k"]
                 block = replace(block, variant=f"queue {queue}", flags=("--moco-k", str(queue)))
             yield block
     doubled = ("--epochs", str(2 * study.base("temp-moco", "saycam").epochs))

@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 
 import pretrain
-from visual_curricula.runfolder.identity import digest, source_digest
 from study import grid, plan
 from study.plan import Plan
+from visual_curricula.runfolder.identity import digest, source_digest
 
 
 def files_stamp(root: Path) -> str:

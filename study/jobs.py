@@ -3,13 +3,13 @@
 import traceback
 from pathlib import Path
 
-from visual_curricula.runfolder import runs
-from visual_curricula.machine.disk import write_text
-from visual_curricula.runfolder.identity import Stale
-from visual_curricula.machine.messages import Stopped, UserError, explain, say
 from study import grid
 from study.inputs import Inputs
 from study.plan import Plan, failure_file, run_folder, score_name, survey_job, unplanned
+from visual_curricula.machine.disk import write_text
+from visual_curricula.machine.messages import Stopped, UserError, explain, say
+from visual_curricula.runfolder import runs
+from visual_curricula.runfolder.identity import Stale
 
 
 def survey_file(out: Path, plan: Plan, name: str) -> Path:
@@ -67,14 +67,14 @@ def work(out: Path, plan: Plan, job: str, machine: list[str], afresh: bool) -> N
     folder = run_folder(out, job)
     if not runs.is_finished(folder) and any(folder.glob("eval/*.json")):
         raise UserError(f"{folder} has scores but no backbone.pt: put that back, or delete the folder to train it anew")
-    args = pretrain.parse([*plan.runs[job].flags, f"--out={folder}", *machine, "--nproc", "1"])
+    args = pretrain.make_parser().parse_args([*plan.runs[job].flags, f"--out={folder}", *machine, "--nproc", "1"])
     try:
-        pretrain.run_with(args)  # of a finished run, it checks the code and the data
+        pretrain.start(args)  # of a finished run, it checks the code and the data
     except Stale:
         if not afresh:
             raise
         args.afresh = True
-        pretrain.run_with(args)
+        pretrain.start(args)
     faults = []  # a fault in one benchmark's folder must not cost the run its other scores
     for task, untrained in evaluations(plan, job):
         flags = [str(folder), *grid.task_flags(plan.study, task), *["--untrained"] * untrained, *machine]

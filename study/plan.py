@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import pretrain
-from visual_curricula.runfolder import runs
 from curricula import CURRICULA, epoch_settings, kept_epochs, schedule_digest
-from visual_curricula.machine.disk import read_json, write_json
-from visual_curricula.runfolder.identity import Stale
-from visual_curricula.machine.messages import UserError
-from presets import PAPER, Config
+from presets import PAPER
 from study import grid
 from study.grid import UNTRAINED, Block, Study
+from visual_curricula.machine.disk import read_json, write_json
+from visual_curricula.machine.messages import UserError
+from visual_curricula.runfolder import runs
+from visual_curricula.runfolder.identity import Stale
+from visual_curricula.runfolder.settings import Config, plain
 
 FORMAT = 2
 FILE = "study.json"
@@ -104,10 +105,8 @@ def require_same_study(out: Path, before: Study, now: Study) -> None:
 
 @lru_cache(1024)
 def settings_for(flags: tuple[str, ...]) -> Config:
-    import frames  # OpenCV's import waits until the flags are known to be good
-
-    args = pretrain.parse(list(flags))
-    return frames.offered(pretrain.configure(args), frames.Origin(args.data))
+    args = pretrain.make_parser().parse_args(list(flags))
+    return pretrain.planned_settings(args)
 
 
 def arm_flags(study: Study, block: Block, arm: str) -> tuple[str, ...]:
@@ -221,7 +220,7 @@ def _name_runs(study: Study, whole: list[Block], seeds: dict[str, int]) -> tuple
             if key not in first:
                 run = Planned(
                     [*flags, "--seed", str(seed)],
-                    runs.plain(cfg),
+                    plain(cfg),
                     schedule_digest(cfg),
                     sorted(kept_epochs(cfg)),
                     [],
@@ -271,7 +270,7 @@ def score_name(study: Study, task: str, epoch: int | None = None) -> str:
 
 def unplanned(planned: Planned, trained: Config) -> list[str]:
     """The settings of a run that are not the plan's. The data and the machine decide a few."""
-    saved = runs.plain(trained)
+    saved = plain(trained)
     open_ended = ("steps_per_epoch", "rotate", "cache_encoding")
     return [
         name

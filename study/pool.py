@@ -19,11 +19,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from visual_curricula.runfolder.identity import Stale
-from visual_curricula.machine.messages import Stopped, UserError, exit_with, explain, say
 from study import jobs, plan
 from study.inputs import Inputs
+from visual_curricula.machine.messages import Stopped, UserError, exit_with, explain, say
 from visual_curricula.machine.threads import cores
+from visual_curricula.runfolder.identity import Stale
 
 ROOT = Path(__file__).resolve().parent.parent
 HEARTBEAT = 60.0  # seconds of silence before the running jobs' last lines are shown

@@ -4,7 +4,6 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from visual_curricula.machine.disk import locked, write_text
 from study import charts, comparisons, findings, grid, result_figures, result_tables, sheets, stats
 from study.charts import Figure
 from study.comparisons import Comparison
@@ -12,6 +11,7 @@ from study.data_figures import data_figures, pca_figures, read_survey
 from study.plan import load
 from study.results import Results, read
 from study.sheets import Table, escape
+from visual_curricula.machine.disk import locked, write_text
 
 Item = Table | Figure
 FORMS = {"md": sheets.as_markdown, "csv": sheets.as_csv, "tex": sheets.as_latex}

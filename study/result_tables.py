@@ -126,7 +126,7 @@ def convergence_table(results: Results) -> Table:
     rows: list[list[Cell]] = []
     for block in blocks:
         settings, share = results.settings(block), 2 / 24 if block.data == "saycam" else 10 / 200
-        filling = (settings["moco_k"] or 0) / settings["batch_size"]
+        filling = (settings.get("moco_k") or 0) / settings["batch_size"]
         samples = results.from_logs(block, partial(convergence, share=share, filling=filling))
         ours = [_cell(samples, arm) for arm in grid.FIVE_MODES]
         rows.append(

@@ -8,17 +8,17 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from visual_curricula.runfolder import runs
-from visual_curricula.machine.disk import read_json
-from visual_curricula.runfolder.identity import Trace, changed_parts, file_digest
-from visual_curricula.machine.messages import UserError
-from presets import Protocol, from_plain
 from study import grid, plan
 from study.grid import UNTRAINED, Block
 from study.inputs import Inputs
 from study.plan import ORDERING, Plan
 from study.sheets import Value
 from study.stats import mean_and_error
+from visual_curricula.machine.disk import read_json
+from visual_curricula.machine.messages import UserError
+from visual_curricula.runfolder import runs
+from visual_curricula.runfolder.identity import Trace, changed_parts, file_digest
+from visual_curricula.runfolder.settings import Protocol, from_plain, plain
 
 Facts = dict[str, Any]  # what must agree for numbers to be averaged or compared
 
@@ -81,7 +81,11 @@ def read_run(inputs: Inputs, versions: Versions, name: str) -> Run:
             return Run(name, "other settings", f"not the plan's {', '.join(changed)}")
         if len(log) != saved["epochs"]:
             return Run(name, "damaged", f"its log has {len(log)} of {saved['epochs']} epochs")
-        facts = {key: value for key, value in runs.plain(from_plain(saved)).items() if key not in (*ORDERING, "seed")}
+        facts = {
+            key: value
+            for key, value in plain(from_plain(saved)).items()
+            if key in saved and key not in (*ORDERING, "seed")
+        }
         facts |= {f"data ({part})": digest for part, digest in saved["data"]["fingerprint"].items()}
         facts["precision"] = saved["machine"]["precision"]
         if "code" in saved:  # the views differ between modes, so they are compared among one mode's seeds only

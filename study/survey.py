@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from visual_curricula.readers import frames
 import pretrain
-from visual_curricula.views.augment import blur_frame
-from curricula import developmental
+from curricula import Setting, developmental
+from data import load as load_frames
+from data import origin_of
+from study.grid import Study
 from visual_curricula.machine.disk import locked, replacing, write_json
 from visual_curricula.readers.edges import EDGE_SIZE, edge_map, edge_ratio
-from visual_curricula.readers.frames import Frames, Origin, Sample
+from visual_curricula.readers.folders import HOMEVIEW, age_group, find
+from visual_curricula.readers.frames import FewFrames, Frames
 from visual_curricula.readers.media import encoded, resize
 from visual_curricula.readers.poses import step_lengths, teleports
-from presets import Config
-from visual_curricula.readers.folders import HOMEVIEW, age_group, find
-from study.grid import Study
+from visual_curricula.runfolder.settings import Config
+from visual_curricula.views.factors import change_picture
 
 BINS = 40
 TILE = 112  # pixels; a figure shows a frame no larger
@@ -28,21 +29,20 @@ Strips = dict[str, list[tuple[str, np.ndarray]]]  # a row of captioned frames, b
 
 
 def arguments(study: Study, data: str, *more: str) -> argparse.Namespace:
-    return pretrain.parse([*study.flags_of(LEARNER_OF[data], data), *more])
+    return pretrain.make_parser().parse_args([*study.flags_of(LEARNER_OF[data], data), *more])
 
 
 def load(study: Study, data: str, curriculum: str, sample: int = 0, **changes: Any) -> tuple[Config, Frames]:
     """The data as its runs see it, or a few frames of it at `sample` pixels."""
     args = arguments(study, data, "--curriculum", curriculum)
-    cfg = pretrain.configure(args)
+    cfg = pretrain.planned_settings(args)
     cfg = replace(cfg, frame_size=sample or cfg.frame_size, **changes)
-    origin = Origin(args.data, args.pattern, args.poses, args.pose_offset, args.pose_tolerance)
-    return frames.load(frames.offered(cfg, origin), origin, dry_run=bool(sample))
+    return load_frames(cfg, origin_of(args), dry_run=bool(sample))
 
 
 def sampled(data: Frames) -> list[np.ndarray]:
     pixels = next(iter(data.pixels.values()))
-    assert isinstance(pixels, Sample)
+    assert isinstance(pixels, FewFrames)
     return pixels.frames
 
 
@@ -104,7 +104,11 @@ def walk_survey(study: Study, picture: np.ndarray) -> tuple[dict[str, Any], dict
     blurs = [setting.blur for setting in developmental(replace(cfg, curriculum="blur", epochs=max(cfg.epochs, 7)))]
     epochs = sorted({point * len(blurs) // 200 for point in BLUR_POINTS})
     strips = {
-        "blur": {"Developmental order": [(f"epoch {e}, R {blurs[e]}", blur_frame(picture, blurs[e])) for e in epochs]}
+        "blur": {
+            "Developmental order": [
+                (f"epoch {e}, R {blurs[e]}", change_picture(picture, Setting(blur=blurs[e]))) for e in epochs
+            ]
+        }
     }
 
     longest = np.flatnonzero(walk.recording == np.bincount(walk.recording).argmax())
@@ -123,7 +127,7 @@ def walk_survey(study: Study, picture: np.ndarray) -> tuple[dict[str, Any], dict
     found: dict[str, Any] = {"blur": blurs}
     args = arguments(study, "house")
     if not args.data or args.poses or find(args.data, "poses.csv"):
-        found["motion"] = motion_survey(load(study, "house", "none", ess_distance=0.0)[1])
+        found["motion"] = motion_survey(load(study, "house", "none", needs_poses=True)[1])
     return found, strips
 
 

@@ -115,7 +115,7 @@ def settings(learner="moco", preset="smoke", lightings=(), between=False, **flag
     import curricula
     import presets
 
-    return curricula.with_offer(presets.resolve(learner, preset, **flags), list(lightings), between)
+    return curricula.with_stages(presets.resolve(learner, preset, **flags), list(lightings), between)
 
 
 def weights(run, name="backbone.pt"):

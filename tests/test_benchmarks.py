@@ -6,7 +6,7 @@ import pytest
 import torch
 from conftest import settings
 
-import learners
+import models
 from benchmarks import ours, peers
 from benchmarks.work import Work
 
@@ -38,7 +38,7 @@ def test_both_sides_take_the_same_steps_on_the_same_views_and_weights(work, monk
 
     monkeypatch.setattr(torch.optim.SGD, "step", watched)
     assert ours.train(work)["rate"] > 0 and peers.train(work, lightly=False)["rate"] > 0
-    weights = [tuple(each.shape) for each in learners.build(work.cfg).parameters() if each.requires_grad]
+    weights = [tuple(each.shape) for each in models.build(work.cfg).parameters() if each.requires_grad]
     assert seen == [weights] * (4 + 12)  # the first four identify our code
     first, second = next(iter(peers.endless(replace(work, blur=9), False, 0)))
     assert first.shape == second.shape == (12, 3, 32, 32) and not torch.equal(first, second)

@@ -60,8 +60,11 @@ def test_every_module_is_installed_inside_one_private_folder(installed):
     packages = next(installed.glob("lib/*/site-packages"))
     assert {path.name.split("-")[0] for path in packages.iterdir()} == {"outer.pth", "visual_curricula"}
     source = installed.parent / "source"
-    modules = [*source.glob("*.py"), *source.glob("house/*.py"), *source.glob("study/*.py")]
-    assert [path for path in modules if not (packages / "visual_curricula" / path.relative_to(source)).exists()] == []
+    modules = [*source.glob("*.py"), *source.glob("house/*.py"), *source.glob("study/**/*.py")]
+    private = packages / "visual_curricula/scripts"
+    assert [path for path in modules if not (private / path.relative_to(source)).exists()] == []
+    library = source.glob("visual_curricula/**/*.py")
+    assert [path for path in library if not (packages / path.relative_to(source)).exists()] == []
 
 
 @pytest.mark.parametrize("name", COMMANDS)

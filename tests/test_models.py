@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from conftest import settings
 from torch import nn
 
-import learners
 import models
 from data import Batch
-from visual_curricula.nets.encoders import GroupedBatchNorm, fold_batch_norms, image_encoder, initial_encoder
+from models import jepa_masks, nt_xent, tube_masks
 from presets import PAPER
-from training import learning_rate
-from video_models import jepa_masks, nt_xent, tube_masks
+from pretrain import learning_rate
+from visual_curricula.nets.batch_norm import GroupedBatchNorm, fold_batch_norms
+from visual_curricula.nets.encoders import image_encoder, initial_encoder
 
 
 def yaw_poses(x, degrees):
@@ -37,7 +37,7 @@ def outputs_of(module):
 
 @pytest.mark.parametrize("learner", ["moco", "ess"])
 def test_queue_losses_equal_a_loop_over_equations_1_to_4_as_the_queue_wraps(learner):
-    model = learners.build(settings(learner, moco_k=29))
+    model = models.build(settings(learner, moco_k=29))
     queries, shuffled_keys = outputs_of(model.head), outputs_of(model.key_head)
     queue, counts = [(key, None, None, None) for key in model.queue.clone()], []
     for step in range(5):
@@ -63,7 +63,7 @@ def test_queue_losses_equal_a_loop_over_equations_1_to_4_as_the_queue_wraps(lear
 
 
 def test_ess_with_thresholds_of_zero_is_moco():
-    ess, moco = learners.build(settings("ess", ess_distance=0.0, ess_angle=0.0)), learners.build(settings("moco"))
+    ess, moco = models.build(settings("ess", ess_distance=0.0, ess_angle=0.0)), models.build(settings("moco"))
     for _ in range(3):
         batch = random_batch(0)  # the very same poses again
         assert ess(batch)[0].item() == moco(batch)[0].item()
@@ -77,7 +77,7 @@ def test_nearness_is_strict_blind_to_a_quaternions_sign_and_exact_under_autocast
 
 
 def test_byol_loss_equals_its_equation_both_ways():
-    model = learners.build(settings("byol"))
+    model = models.build(settings("byol"))
     batch = random_batch(0)
     loss, expected = model(batch)[0], 0
     for one, other in (batch.views, batch.views.flip(0)):
@@ -91,7 +91,7 @@ def test_byol_loss_equals_its_equation_both_ways():
 
 @pytest.mark.parametrize(("learner", "target"), [("moco", "key"), ("byol", "target"), ("jepa-tt", "target")])
 def test_the_momentum_encoder_follows_the_online_one_and_takes_no_gradient(learner, target):
-    model = learners.build(settings(learner, moco_m=0.9))
+    model = models.build(settings(learner, moco_m=0.9))
     online, slow = next(model.encoder.parameters()), next(getattr(model, f"{target}_encoder").parameters())
     before = slow.clone()
     online.data += 1
@@ -129,7 +129,7 @@ def test_keys_are_normalised_with_other_company_than_their_queries_and_return_in
     torch.testing.assert_close(keys, F.normalize(batch.views[1].flatten(1)))
     groups = [{frozenset(part[:, 0, 0, 0].tolist()) for part in x.chunk(3)} for x in (given[0], batch.views[1])]
     assert not groups[0] & groups[1]
-    norms = [module for module in learners.build(settings()).modules() if isinstance(module, nn.BatchNorm2d)]
+    norms = [module for module in models.build(settings()).modules() if isinstance(module, nn.BatchNorm2d)]
     assert {norm.groups for norm in norms} == {3}
 
 
@@ -147,7 +147,7 @@ def test_folding_batch_norm_leaves_the_features_as_they_are(arch):
 @pytest.mark.parametrize("learner", PAPER)
 def test_the_untrained_baseline_is_where_the_run_starts(learner):
     cfg = settings(learner, seed=3)
-    torch.testing.assert_close(learners.build(cfg).encoder.state_dict(), initial_encoder(cfg)[0].state_dict())
+    torch.testing.assert_close(models.build(cfg).encoder.state_dict(), initial_encoder(cfg)[0].state_dict())
 
 
 def test_the_paper_preset_holds_the_appendices_recipes():
@@ -182,7 +182,7 @@ def test_the_learning_rate_is_constant_but_for_the_published_exceptions():
 )
 def test_video_models_have_the_published_parameter_counts(learner, arch, part, count):
     with torch.device("meta"):
-        model = learners.build(settings(learner, "paper", arch=arch))
+        model = models.build(settings(learner, "paper", arch=arch))
     assert sum(each.numel() for each in model.get_submodule(part).parameters() if each.requires_grad) == count
 
 
@@ -207,7 +207,7 @@ def test_videomae_masks_176_of_196_places_the_same_at_every_time_step():
 
 
 def test_videomae_never_sees_masked_pixels_and_its_loss_is_their_standardised_error():
-    model, batch = learners.build(settings("videomae")), random_batch(0, views=4)
+    model, batch = models.build(settings("videomae")), random_batch(0, views=4)
     guesses = outputs_of(model.decoder)
     loss, errors = model(batch)[0], []
     for clip, tokens in enumerate(tube_masks(batch.rng("masks"), 12, (2, 4, 4), model.ratio)[1]):
@@ -233,7 +233,7 @@ def test_jepa_predicts_blocks_of_the_later_frame_from_other_places_of_the_earlie
 
 
 def test_jepa_loss_equals_a_loop_over_clips_and_blocks():
-    model, batch = learners.build(settings("jepa-tt")), random_batch(0)
+    model, batch = models.build(settings("jepa-tt")), random_batch(0)
     loss, losses = model(batch)[0], []
     context, targets = map(torch.from_numpy, jepa_masks(batch.rng("masks"), 12, 4))
     for i in range(12):
@@ -246,6 +246,6 @@ def test_jepa_loss_equals_a_loop_over_clips_and_blocks():
 
 
 def test_jepa_momentum_rises_to_1_within_each_stage_of_the_published_recipe():
-    model = learners.build(settings("jepa-tt", "paper", arch="vit-small", image_size=32))
+    model = models.build(settings("jepa-tt", "paper", arch="vit-small", image_size=32))
     momenta = [model.momentum_at(step) for step in (0, 5000, 9999, 10_000)]
     assert momenta == pytest.approx([0.996, 0.998, 1, 0.996], abs=1e-6)

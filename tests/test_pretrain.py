@@ -20,19 +20,20 @@ import torchvision
 from conftest import ROOT, call_script, run_script, same_weights, save_image, settings, weights
 from PIL import Image
 
-from visual_curricula.runfolder import checkpoints
 import data
-from visual_curricula.readers import frames
-from visual_curricula.machine import hardware
-import learners
 import linear_eval
+import models
 import pretrain
-from visual_curricula.runfolder import runs
-from visual_curricula.preflight import preview
-import training
 from curricula import CURRICULA, Setting
-from visual_curricula.machine.messages import Stopped, UserError
 from presets import PAPER
+from visual_curricula.machine import hardware
+from visual_curricula.machine.messages import Stopped, UserError
+from visual_curricula.nets.batch_norm import fit_groups
+from visual_curricula.preflight import memory
+from visual_curricula.readers import frames
+from visual_curricula.runfolder import checkpoints, runs
+from visual_curricula.runfolder.log import RunLog, measure_views, spread
+from visual_curricula.views.batch import random_batch
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -50,17 +51,15 @@ def given(monkeypatch):
     class Given(list):
         stop_at = None
 
-    batches, step = Given(), training.Trainer.step
+    batches, add_step = Given(), RunLog.add_step
 
-    def watched(trainer, batch):
-        if sys._getframe(1).f_code.co_name != "train":  # the tiny steps that identify the code
-            return step(trainer, batch)
+    def watched(log, batch, *rest):
         batches.append(batch)
         if batch.step == batches.stop_at:
             signal.raise_signal(signal.SIGTERM)
-        return step(trainer, batch)
+        add_step(log, batch, *rest)
 
-    monkeypatch.setattr(training.Trainer, "step", watched)
+    monkeypatch.setattr(RunLog, "add_step", watched)
     return batches
 
 
@@ -175,8 +174,8 @@ def test_the_log_and_the_schedule_say_what_the_model_saw(film, tmp_path):
 
 @pytest.mark.parametrize("learner", ["temp-moco", "videomae"])
 def test_the_opencv_and_the_device_path_give_the_same_batch(learner, film):
-    cfg, loaded = frames.load(settings(learner, curriculum="blur", image_size=64), frames.Origin(film))
-    loader = data.Loader(data.Sampler(cfg, loaded), loaded, torch.device("cpu"))
+    cfg, loaded = data.load(settings(learner, curriculum="blur", image_size=64), frames.Origin(film))
+    loader = data.Loader(cfg, loaded, torch.device("cpu"))
     assert loader.opencv
     (by_opencv,) = loader.batches([5])
     loader.opencv = False
@@ -299,9 +298,9 @@ def test_help_comes_before_torch_is_imported(script):
 
 def test_groups_rise_to_fit_the_processes_unless_they_are_fixed():
     cfg = settings(preset="paper")
-    assert [pretrain.fit_groups(cfg, False, nproc).bn_groups for nproc in (1, 2, 3, 4, 8)] == [3, 4, 3, 4, 8]
+    assert [fit_groups(cfg, nproc, True).bn_groups for nproc in (1, 2, 3, 4, 8)] == [3, 4, 3, 4, 8]
     with pytest.raises(UserError, match="2 processes must divide"):
-        pretrain.fit_groups(cfg, True, 2)
+        fit_groups(cfg, 2, False)
 
 
 def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(film, tmp_path):
@@ -312,9 +311,7 @@ def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(film, tmp_path):
 
 
 def test_collapse_is_measured_and_said_and_progress_shows_the_chance_loss(film, tmp_path, capsys):
-    assert training.spread(torch.ones(8, 4)) == 0 and training.spread(torch.randn(999, 64)) == pytest.approx(
-        1, abs=0.02
-    )
+    assert spread(torch.ones(8, 4)) == 0 and spread(torch.randn(999, 64)) == pytest.approx(1, abs=0.02)
     train(tmp_path, film, "--lr 0.1 --wd 5 --momentum 0 --learner byol --steps-per-epoch 3")  # the weights decay away
     out, err = capsys.readouterr()
     assert json.loads(out)["collapsed"] and "collapsed" in err and "(chance 4.000)" in err
@@ -354,7 +351,7 @@ def test_training_and_scoring_on_one_process_open_no_socket(film, tmp_path, monk
 
 
 def test_other_processes_are_sent_arrays_and_no_file_names_and_opencv_keeps_to_one_thread(film):
-    sent = pickle.dumps(frames.load(settings("ess", lightings=["dim"], lighting="dim"), frames.Origin(film))[1])
+    sent = pickle.dumps(data.load(settings("ess", lightings=["dim"], lighting="dim"), frames.Origin(film))[1])
     assert b".png" not in sent and pickle.loads(sent).read(2, "dim").shape == (32, 32, 3)
     assert cv2.getNumThreads() == 1
 
@@ -374,7 +371,7 @@ def test_running_out_of_gpu_memory_says_what_to_lower(film, tmp_path, monkeypatc
     def exhausted(*_):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr(training.Trainer, "step", exhausted)
+    monkeypatch.setattr(RunLog, "add_step", exhausted)
     with pytest.raises(SystemExit, match="2"):
         pretrain.exit_with(lambda _: train(tmp_path, film), [])
     assert "Lower --batch-size" in capsys.readouterr().err
@@ -399,10 +396,10 @@ def test_the_memory_foreseen_is_what_a_whole_batch_keeps(learner):
         held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
 
     with torch.autograd.graph.saved_tensors_hooks(hold, lambda nothing: nothing):
-        learners.build(cfg)(data.random_batch(cfg, torch.device("cpu")))
+        models.build(cfg)(random_batch(cfg, torch.device("cpu")))
     kept = sum(storage.nbytes() for storage in held.values())
     tolerance = 0.15 if learner == "jepa-tt" else 0.01  # its context is cut to the shortest in the batch
-    assert preview.kept_for_backward(cfg, "float32") == pytest.approx(kept, rel=tolerance)
+    assert memory.kept_for_backward(cfg, models.build, "float32") == pytest.approx(kept, rel=tolerance)
 
 
 @pytest.mark.parametrize("learner", PAPER)
@@ -416,16 +413,14 @@ def test_bfloat16_stays_near_float32(learner, film, tmp_path):
 def test_a_step_never_reads_a_value_back_from_the_device(learner, film):
     """Tensors on the meta device have no values, so whatever would make the host wait for a GPU raises."""
     cfg = replace(settings(learner, curriculum="blur"), augment=PAPER[learner]["augment"])
-    cfg, loaded = frames.load(cfg, frames.Origin(film))
+    cfg, loaded = data.load(cfg, frames.Origin(film))
     meta = torch.device("meta")
-    (batch,) = data.Loader(data.Sampler(cfg, loaded), loaded, meta).batches([0])
+    (batch,) = data.Loader(cfg, loaded, meta).batches([0])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
-        loss, embeddings, _ = learners.build(cfg).to(meta)(batch)
+        loss, embeddings, _ = models.build(cfg).to(meta)(batch)
     loss.backward()
-    assert (
-        batch.views.is_meta and training.spread(embeddings).is_meta and training.sharpness(batch.views[0], cfg).is_meta
-    )
+    assert batch.views.is_meta and spread(embeddings).is_meta and measure_views(batch, cfg)["sharpness"].is_meta
 
 
 @needs_gpu
@@ -434,13 +429,15 @@ def test_a_gpu_gives_the_cpus_first_losses_and_its_step_never_waits(learner, fil
     flags = f"--learner {learner} --curriculum blur --epochs 7 --nproc 1"
     cpu, gpu = train(tmp_path / "cpu", film, flags), train(tmp_path / "gpu", film, flags + " --device cuda")
     assert [line["loss"] for line in gpu[:2]] == pytest.approx([line["loss"] for line in cpu[:2]], rel=0.02)
-    cfg, loaded = frames.load(runs.settings_of(tmp_path / "gpu"), frames.Origin(film))
-    trainer = training.Trainer(cfg, torch.device("cuda"), None, False)
-    batches = data.Loader(data.Sampler(cfg, loaded), loaded, trainer.device).batches(range(5), 2)
-    trainer.step(next(batches))
+    cfg, loaded = data.load(runs.settings_of(tmp_path / "gpu"), frames.Origin(film))
+    gpu = torch.device("cuda")
+    steps = pretrain.train(
+        cfg, *pretrain.prepare(cfg, gpu), data.Loader(cfg, loaded, gpu).batches(range(5), 2), "float32"
+    )
+    next(steps)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        losses = [trainer.step(batch)["loss"] for batch in batches]
+        losses = [measures["loss"] for _, measures in steps]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.stack(losses).isfinite().all()

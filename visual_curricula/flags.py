@@ -4,6 +4,7 @@ import argparse
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from visual_curricula.machine.messages import UserError
 
@@ -43,12 +44,46 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     )
 
 
-def require_each_flag_once(parser: argparse.ArgumentParser, argv: list[str]) -> None:
-    """Of a flag that is given twice, argparse would use the last value and ignore the first."""
+def spelled(name: str) -> str:
+    """The flag for a setting: --batch-size for batch_size."""
+    return "--" + name.replace("_", "-")
+
+
+def add_like(
+    group: Any, name: str, example: Any, low: float = -1e30, high: float = 1e30, help: str | None = None
+) -> None:
+    """Add a flag that takes values of the same kind as `example`. Its default is None."""
+    if isinstance(example, bool):
+        group.add_argument(spelled(name), action=argparse.BooleanOptionalAction, help=help)
+        return
+    several = isinstance(example, tuple | list)
+    kind = type(example[0] if several else example)
+    convert = ranged(kind, low, high) if kind in (int, float) else str
+    group.add_argument(spelled(name), type=convert, nargs="+" if several else None, help=help)
+
+
+def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    """As argparse does, but a flag may be given only once: its first value would otherwise be ignored."""
+    args = parser.parse_intermixed_args(argv)
     actions = [parser._option_string_actions.get(word.partition("=")[0]) for word in argv]
     for action, times in Counter(action for action in actions if isinstance(action, argparse._StoreAction)).items():
         if times > 1:
-            raise UserError(f"{max(action.option_strings, key=len)} is given {times} times: give it once")
+            raise UserError(f"{spelled(action.dest)} is given {times} times: give it once")
+    return args
+
+
+def from_values(parser: argparse.ArgumentParser, **values: Any) -> argparse.Namespace:
+    """What `parse` would return, for a caller that has the flags' values and no command line."""
+    defaults = vars(parser.parse_args([]))
+    assert values.keys() <= defaults.keys(), f"no such flags: {values.keys() - defaults.keys()}"
+    return argparse.Namespace(**defaults | values)
+
+
+def refuse_first(faults: dict[str, Any], advice: str = "") -> None:
+    """Raise the first message whose condition holds."""
+    for message, holds in faults.items():
+        if holds:
+            raise UserError(message + advice)
 
 
 def add_machine_flags(parser: argparse.ArgumentParser) -> Callable[..., argparse.Action]:

@@ -11,20 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from visual_curricula.views import augment
-from visual_curricula.machine import hardware
-from visual_curricula.machine import processes
-from visual_curricula.readers.cache import Decoding, cached, choose_encoding, expected_counts
-from data import random_stream
-from visual_curricula.machine.disk import replacing, require_space
-from visual_curricula.readers.media import Framing, Video, enough_memory_for, read_image, resize, with_margin
-from visual_curricula.machine.messages import Progress, say
+from curricula import Setting
 from visual_curricula.evaluation.overlap import cifar_images
-from presets import Augment, Config
+from visual_curricula.machine import hardware, processes
+from visual_curricula.machine.disk import replacing, require_space
+from visual_curricula.machine.messages import Progress, say
+from visual_curricula.machine.threads import in_order
+from visual_curricula.nets.transformer import VideoEncoder
+from visual_curricula.readers.cache import Decoding, cached, choose_encoding, expected_counts
 from visual_curricula.readers.folders import Listing
 from visual_curricula.readers.labelled import ClipRule, Examples, Task
-from visual_curricula.nets.transformer import VideoEncoder
-from visual_curricula.machine.threads import in_order
+from visual_curricula.readers.media import Framing, Video, enough_memory_for, read_image, resize, with_margin
+from visual_curricula.runfolder.settings import Augment, Config
+from visual_curricula.seeds import random_stream
+from visual_curricula.views import augment
+from visual_curricula.views.factors import change_picture
 
 LARGEST_PICTURE = 3 * 4096**2  # bytes
 LEAST_CROP = 0.08  # the probes' augmentation is ImageNet's usual one: a resized crop and a flip
@@ -99,7 +100,7 @@ def views_of(split: Split, rows: np.ndarray, versions: list[int]) -> np.ndarray:
     for views, version in zip(out, versions, strict=True):
         if version == 0:
             for view, pictures in zip(views, examples, strict=True):
-                view[:] = [augment.blur_frame(split.framing(picture), split.blur) for picture in pictures]
+                view[:] = [change_picture(split.framing(picture), Setting(blur=split.blur)) for picture in pictures]
             continue
         uniform = np.array([random_stream(0, "probe view", version, row).random(23) for row in rows.tolist()])
         boxes = augment.crop_boxes(uniform[:, :22], shapes, LEAST_CROP).tolist()

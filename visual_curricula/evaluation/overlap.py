@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from visual_curricula.readers.contents import file_keys, pixels_key
-from visual_curricula.runfolder.identity import digest
-from visual_curricula.machine.messages import UserError, say
-from visual_curricula.readers.folders import VIDEOS, Listing
 from visual_curricula.evaluation.subjects import Subject
+from visual_curricula.machine.messages import UserError, say
+from visual_curricula.readers.contents import file_keys, pixels_key
+from visual_curricula.readers.folders import VIDEOS, Listing
 from visual_curricula.readers.labelled import CIFAR_RECORD, Examples, Task
+from visual_curricula.runfolder.identity import digest
 
 MOST_COPIES = 0.01  # the share of a test set that may be copies: real sets have a few
 

@@ -10,12 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from visual_curricula.runfolder import checkpoints
 from visual_curricula.machine import processes
-from data import random_stream
 from visual_curricula.machine.hardware import to_device
 from visual_curricula.machine.messages import Progress, UserError, say
-from presets import Protocol
+from visual_curricula.runfolder import checkpoints
+from visual_curricula.runfolder.settings import Protocol
+from visual_curricula.seeds import random_stream
 
 RETRIEVAL_KS = (1, 5, 10, 20, 50)
 CHUNK = 8192

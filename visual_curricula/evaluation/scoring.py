@@ -18,26 +18,34 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from visual_curricula.runfolder import checkpoints
-from visual_curricula.machine import hardware
-from visual_curricula.machine import processes
 import presets
 from visual_curricula.evaluation import probes
-from visual_curricula.runfolder import runs
-from visual_curricula.preflight.traces import MadeUp, length, trace_encoder
-from visual_curricula.machine.disk import cache_root, locked, read_json, require_space, write_json
-from visual_curricula.nets.encoders import fold_batch_norms, initial_encoder
 from visual_curricula.evaluation.features import Encoders, Split, encode, open_split, refit_norms, views_of
-from visual_curricula.runfolder.identity import Stale, Trace, changed_parts, commit, digest, set_aside, source_digest, trace_numbers
-from visual_curricula.readers.media import Framing, with_margin
-from visual_curricula.machine.messages import UserError, say, say_left_out
 from visual_curricula.evaluation.overlap import check_overlap, contents_of
-from presets import Config, Protocol
 from visual_curricula.evaluation.subjects import Subject
-from visual_curricula.readers.labelled import Task
+from visual_curricula.machine import hardware, processes
+from visual_curricula.machine.disk import cache_root, locked, read_json, require_space, write_json
+from visual_curricula.machine.messages import UserError, say, say_left_out
 from visual_curricula.machine.threads import default_workers
+from visual_curricula.nets.batch_norm import fold_batch_norms
+from visual_curricula.nets.encoders import initial_encoder
+from visual_curricula.preflight.traces import MadeUp, length, trace_encoder
+from visual_curricula.readers.labelled import Task
+from visual_curricula.readers.media import Framing, with_margin
+from visual_curricula.runfolder import checkpoints, runs
+from visual_curricula.runfolder.identity import (
+    Stale,
+    Trace,
+    changed_parts,
+    commit,
+    digest,
+    set_aside,
+    source_digest,
+    trace_numbers,
+)
+from visual_curricula.runfolder.settings import Config, Protocol
 
-SCRIPTS = Path(__file__).parent
+SCRIPTS = Path(presets.__file__).parent
 
 
 def frozen(
@@ -315,6 +323,8 @@ def _batches(
         return
     world, (steps, ahead) = processes.world(), tee(steps)
     # A short last batch is filled up so that the processes' shares are equal, and cut back once gathered.
-    shares = ((np.resize(rows, (world, -(-len(rows) // world)))[processes.rank()], [1 + epoch]) for epoch, rows in ahead)
+    shares = (
+        (np.resize(rows, (world, -(-len(rows) // world)))[processes.rank()], [1 + epoch]) for epoch, rows in ahead
+    )
     for (_, rows), (features,) in zip(steps, encoders.stream(train, shares), strict=True):
         yield [processes.gather(each)[: len(rows)] for each in features]

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from visual_curricula import flags
 import presets
-from visual_curricula.runfolder import runs
 from curricula import kept_epochs
-from visual_curricula.runfolder.identity import file_digest
+from visual_curricula import flags
 from visual_curricula.machine.messages import UserError, say
-from presets import Config
+from visual_curricula.runfolder import runs
+from visual_curricula.runfolder.identity import file_digest
+from visual_curricula.runfolder.settings import Config
 
 MOST_AT_ONCE = 32  # encoders that share a pass over the data
 
@@ -111,7 +111,7 @@ def _of_run(run: Path, args: argparse.Namespace) -> Subject:
     cfg = runs.settings_of(run)
     if not args.untrained and not runs.is_finished(run):
         raise UserError(f"{run} has not finished: it has no backbone.pt. Its pretrain.py command goes on with it")
-    if args.image_size not in (None, cfg.image_size) and cfg.bn_groups is None:
+    if args.image_size not in (None, cfg.image_size) and cfg.is_transformer:
         raise UserError(f"{run} is a transformer's, whose positions fit {cfg.image_size} px only: drop --image-size")
     if args.preset:
         cfg = replace(cfg, preset=args.preset, probe=presets.resolve(cfg.learner, args.preset).probe)

@@ -3,12 +3,16 @@
 import ctypes
 import os
 import platform
+from importlib.metadata import version
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
 from visual_curricula.machine.messages import UserError
+
+CPU = torch.device("cpu")
 
 
 def pick_device(kind: str | None, index: int = 0) -> torch.device:
@@ -48,6 +52,14 @@ def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return f"CPU ({torch.get_num_threads()} threads)"
+
+
+def machine_record(kind: str | None, precision: str | None, processes: int) -> dict[str, object]:
+    """What a run was started on, for its config.json."""
+    device = pick_device(kind)
+    record = {"device": describe(device), "processes": processes, "precision": precision or pick_precision(device)}
+    record |= {"python": platform.python_version(), "opencv": cv2.__version__}
+    return record | {name: version(name) for name in ("torch", "torchvision", "numpy", "pillow")}
 
 
 def tune(device: torch.device) -> None:

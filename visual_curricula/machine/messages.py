@@ -67,6 +67,8 @@ def explain(error: BaseException) -> str | None:
         return f"the disk is full ({error}). Nothing saved earlier is lost: free space and run the command again"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
+    if isinstance(error, ModuleNotFoundError) and error.name == "house":
+        return "the built-in house is not beside this script: give --data, or copy the folder house/ here too"
     if type(error).__name__ == "OutOfMemoryError":  # torch's; this module must load without torch
         return "the GPU ran out of memory. Lower --batch-size or --image-size, or use more GPUs with --nproc"
     return None

@@ -35,7 +35,7 @@ def place_in_launch(nproc: int) -> tuple[int, int]:
     return (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if under_torchrun() else (0, nproc)
 
 
-def local_processes() -> int:
+def on_this_machine() -> int:
     return int(os.environ["LOCAL_WORLD_SIZE"]) if under_torchrun() else world()
 
 
@@ -43,7 +43,7 @@ def under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ
 
 
-def mine(total: int) -> slice:
+def own_rows(total: int) -> slice:
     """This process's share of `total` rows."""
     return slice(total * rank() // world(), total * (rank() + 1) // world())
 
@@ -57,7 +57,7 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
-        return total(gradient.clone(memory_format=torch.contiguous_format))[mine(len(gradient))]
+        return total(gradient.clone(memory_format=torch.contiguous_format))[own_rows(len(gradient))]
 
 
 def gather(rows: Tensor) -> Tensor:
@@ -72,11 +72,23 @@ def total(values: Tensor) -> Tensor:
     return values
 
 
+def in_any(*conditions: bool) -> list[bool]:
+    """For each condition, whether it holds in any process."""
+    return total(torch.tensor(conditions, dtype=torch.int32)).bool().tolist()
+
+
+def data_parallel(learner: torch.nn.Module) -> torch.nn.Module:
+    """The learner, with its gradients averaged over the processes."""
+    if world() == 1:
+        return learner
+    return torch.nn.parallel.DistributedDataParallel(learner, broadcast_buffers=False, gradient_as_bucket_view=True)
+
+
 def barrier() -> None:
     total(torch.zeros(1))
 
 
-def everyones(value: Any) -> list[Any]:
+def from_each(value: Any) -> list[Any]:
     """Each process's plain `value`, in order of rank."""
     values = [value] * world()
     if world() > 1:

@@ -55,7 +55,7 @@ def grid_sinusoids(grid: tuple[int, int, int], width: int) -> Tensor:
     return torch.cat([sinusoids(axis, width // 3) for axis in axes], 1)
 
 
-class Block(nn.Module):
+class TransformerLayer(nn.Module):
     def __init__(self, width: int, heads: int, key_bias: bool, eps: float) -> None:
         super().__init__()
         self.heads = heads
@@ -79,7 +79,7 @@ class Block(nn.Module):
         return x + self.mlp(self.norm2(x))
 
 
-class Filler(nn.Module):
+class MaskedDecoder(nn.Module):
     """VideoMAE's decoder and JEPA-TT's predictor: from the tokens seen, guess those at the wanted places."""
 
     positions: Tensor
@@ -89,7 +89,7 @@ class Filler(nn.Module):
         narrow, mae = encoder.size.narrow, encoder.mae
         self.embed = linear(encoder.size.width, narrow, bias=not mae)
         self.mask_token = nn.Parameter(torch.zeros(narrow) if mae else 0.02 * torch.randn(narrow))
-        self.blocks = nn.ModuleList(Block(narrow, heads, not mae, encoder.eps) for _ in range(depth))
+        self.blocks = nn.ModuleList(TransformerLayer(narrow, heads, not mae, encoder.eps) for _ in range(depth))
         self.norm = nn.LayerNorm(narrow, 1e-5 if mae else encoder.eps)
         self.head = linear(narrow, outputs)
         self.register_buffer("positions", encoder.position_table(narrow), persistent=False)
@@ -117,7 +117,9 @@ class VideoEncoder(nn.Module):
         self.grid = (self.frames // self.tubelet, image_size // size.patch, image_size // size.patch)
         self.eps = 1e-12 if self.mae else 1e-6
         self.embed = linear(self.tubelet * size.patch**2 * 3, size.width)
-        self.blocks = nn.Sequential(*(Block(size.width, size.heads, not self.mae, self.eps) for _ in range(size.depth)))
+        self.blocks = nn.Sequential(
+            *(TransformerLayer(size.width, size.heads, not self.mae, self.eps) for _ in range(size.depth))
+        )
         self.norm = nn.Identity() if self.mae else nn.LayerNorm(size.width, self.eps)
         self.register_buffer("positions", self.position_table(size.width), persistent=False)
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from visual_curricula.nets.encoders import RESNETS, image_encoder
 from visual_curricula.machine.messages import UserError, say
+from visual_curricula.nets.encoders import RESNETS, image_encoder
 
 # Words in the name of a copy that follows the trained encoder, and gets no gradients of its own.
 COPY_WORDS = {"k", "key", "momentum", "teacher", "target", "ema", "swa", "averaged", "shadow"}

@@ -3,21 +3,20 @@
 A curriculum that changes nothing, or changes something else, gives a believable score. So each is refused.
 """
 
+from collections.abc import Callable
 from dataclasses import fields, replace
+from typing import Any
 
 import cv2
 import numpy as np
 import torch
 
-from curricula import Setting, developmental, epoch_settings
-from data import Loader, Pool, Sampler
-from visual_curricula.readers.frames import HALVES, Frames, needs_of
-from visual_curricula.readers.media import read_image
 from visual_curricula.machine.messages import UserError, say
-from models import nearby
-from presets import Config
-from visual_curricula.readers.folders import Listing, require_clear_ages
 from visual_curricula.machine.threads import cores, in_order
+from visual_curricula.readers.folders import Listing, require_clear_ages
+from visual_curricula.readers.frames import HALVES, Frames
+from visual_curricula.readers.media import read_image
+from visual_curricula.runfolder.settings import Config
 
 FILM_SAMPLE = 24  # frames that are compared with their neighbours
 LEAST_CHANGE = 0.05  # grey levels, in the mean: views that differ by less are the same
@@ -25,11 +24,11 @@ MOST_TIED = 0.1  # the share of the frames whose half may be decided by their or
 MOST_POSITIVE = 0.95  # of the pairs within a recording
 
 
-def check_files(cfg: Config, listing: Listing, vouched_film: bool) -> None:
-    """What can be told before the data is decoded."""
-    if needs_of(cfg).ages:
+def check_files(cfg: Config, listing: Listing, curriculum: list[Any], vouched_film: bool) -> None:
+    """What can be told before the data is decoded. `curriculum` has a Setting for each epoch, in dev's order."""
+    if any(setting.subset not in ("all", *HALVES) for setting in curriculum):
         require_clear_ages(listing.root, listing.recordings()[0])
-    changes_speed = any(setting.speed != 1 for setting in developmental(cfg))
+    changes_speed = any(setting.speed != 1 for setting in curriculum)
     if (cfg.sample != "same" or changes_speed) and not listing.videos:
         require_film(listing, "a change of speed" if changes_speed else cfg.learner, vouched_film)
 
@@ -67,19 +66,25 @@ def require_film(listing: Listing, user: str, vouched: bool) -> None:
         )
 
 
-def check_manipulation(cfg: Config, frames: Frames, dry_run: bool) -> None:
-    settings = list(dict.fromkeys(epoch_settings(cfg)))
-    if cfg.curriculum != "none" and set(developmental(cfg)) == {Setting()}:
+def check_manipulation(
+    cfg: Config, frames: Frames, make_loader: Callable, curriculum: list[Any], dry_run: bool
+) -> None:
+    """`make_loader` is the Loader of data.py."""
+    settings, neutral = make_loader(cfg, frames).sampler.settings, type(curriculum[0])()
+    if cfg.curriculum != "none" and set(curriculum) == {neutral}:
         raise UserError(f"the {cfg.curriculum} curriculum gives the neutral setting in every epoch, so it does nothing")
     if any(setting.subset in HALVES for setting in settings):
         require_distinct_halves(frames, dry_run)
     copies = [part for part, digest in frames.fingerprint.items() if [*frames.fingerprint.values()].count(digest) > 1]
     if copies and not dry_run:  # which has not read the files
         raise UserError(f"{' and '.join(copies)} hold the same files, so one of them adds nothing: remove or mend it")
-    for factor in fields(Setting):
-        require_effect(cfg, frames, factor.name, settings)
-    if cfg.ess_distance is not None:
-        require_some_positives(frames, cfg.ess_distance, cfg.ess_angle or 0.0)
+    for factor in fields(neutral):
+        values = list(dict.fromkeys(getattr(setting, factor.name) for setting in settings))
+        # A single value is set against the neutral one. The random age order is a control, and may take everybody.
+        if values not in ([factor.default], ["random"]):
+            require_effect(
+                cfg, frames, make_loader, neutral, factor.name, values if values[1:] else [*values, factor.default]
+            )
 
 
 def require_distinct_halves(frames: Frames, dry_run: bool) -> None:
@@ -94,18 +99,13 @@ def require_distinct_halves(frames: Frames, dry_run: bool) -> None:
         )
 
 
-def require_effect(cfg: Config, frames: Frames, factor: str, settings: list[Setting]) -> None:
-    """The run's values of one factor must give different frames or views. A single value is set against none."""
-    neutral = Setting()
-    values = list(dict.fromkeys(getattr(setting, factor) for setting in settings))
-    if len(values) == 1:
-        values = list(dict.fromkeys([*values, getattr(neutral, factor)]))
-    if len(values) == 1:
-        return
-    first, *others = (Sampler(cfg, frames, replace(neutral, **{factor: value})) for value in spread(values))
-    if not any(
-        draws_other_frames(first.pools[0], other.pools[0]) or changes_views(first, other, frames) for other in others
-    ):
+def require_effect(cfg: Config, frames: Frames, make_loader: Callable, neutral: Any, factor: str, values: list) -> None:
+    """Of the first of a factor's values, the last and two between, some must give different frames or views."""
+    tried = [values[i] for i in np.unique(np.linspace(0, len(values) - 1, 4).astype(int))]
+    first, *others = (
+        make_loader(cfg, frames, rows=slice(16), held=replace(neutral, **{factor: each})) for each in tried
+    )
+    if not any(draws_other_frames(first, other) or changes_views(first, other) for other in others):
         raise UserError(
             f"{factor} = {values[0]} and {factor} = {values[-1]} give the model the same frames and the same views, so "
             f"the run would test nothing. Check that {factor} can act on this data at {cfg.image_size} px and, if it "
@@ -113,24 +113,19 @@ def require_effect(cfg: Config, frames: Frames, factor: str, settings: list[Sett
         )
 
 
-def spread(values: list) -> list:
-    """The first, the last and up to two between."""
-    return [values[i] for i in np.unique(np.linspace(0, len(values) - 1, 4).astype(int))]
+def draws_other_frames(first: Any, second: Any) -> bool:
+    one, other = (loader.sampler.pools[0] for loader in (first, second))
+    return not np.array_equal(one.ticks[one.starts], other.ticks[other.starts])
 
 
-def draws_other_frames(first: Pool, second: Pool) -> bool:
-    return not np.array_equal(first.ticks[first.starts], second.ticks[second.starts])
-
-
-def changes_views(first: Sampler, second: Sampler, frames: Frames) -> bool:
-    """The same frames and random draws go through the loader under each sampler's setting."""
-    second.pools = first.pools
-    loaders = (Loader(sampler, frames, torch.device("cpu"), rows=slice(0, 16)) for sampler in (first, second))
-    one, other = (next(loader.batches([0])).views for loader in loaders)
+def changes_views(first: Any, second: Any) -> bool:
+    """The same frames and random draws go through both loaders."""
+    second.sampler.pools = first.sampler.pools
+    one, other = (next(loader.batches([0])).views for loader in (first, second))
     return 255 * min(first.cfg.augment.std) * float((one - other).abs().mean()) > LEAST_CHANGE
 
 
-def require_some_positives(frames: Frames, metres: float, degrees: float) -> None:
+def require_some_positives(frames: Frames, nearby: Callable, metres: float, degrees: float) -> None:
     """ESS needs some pairs of frames to be near, and some not. Past 2,000 frames, a sample is measured."""
     assert frames.poses is not None
     rows = np.random.default_rng(0).choice(len(frames), min(len(frames), 2000), replace=False)

@@ -4,24 +4,23 @@ They are measured in float32 on the CPU, on made-up pictures and with seed 0, so
 and every machine gives the same numbers.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from curricula import DEFAULT_LIGHTING, Setting
-from data import Loader, Sampler
+from visual_curricula.machine.hardware import CPU
 from visual_curricula.nets.encoders import initial_encoder
+from visual_curricula.nets.transformer import SIZES
+from visual_curricula.readers.folders import DEFAULT_LIGHTING
 from visual_curricula.readers.frames import Frames
 from visual_curricula.runfolder.identity import Trace, trace_numbers
-from presets import Config
-from training import Trainer
-from visual_curricula.nets.transformer import SIZES
+from visual_curricula.runfolder.settings import Config, OwnSettings
 
-CPU = torch.device("cpu")
-BATCH, FRAMES, EPOCHS = 8, 64, 12
+BATCH, FRAMES = 8, 64
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,28 @@ class MadeUp:
         blocks = np.random.RandomState([self.version, row]).randint(256, size=(8, 8, 3), dtype=np.uint8)
         stretch = np.arange(self.size) * 8 // self.size
         return blocks.take(stretch, 0).take(stretch, 1)
+
+
+class WatchedSettings(OwnSettings):
+    """Notes which settings are read."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        super().__init__(values)
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+
+def unread_by(function: Callable[[Config], Any], cfg: Config) -> set[str]:
+    """The names of the learner's own settings that `function(cfg)` does not read."""
+    own = WatchedSettings(cfg.own)
+    function(replace(cfg, own=own))
+    return own.keys() - own.read
 
 
 def smallest_size(cfg: Config) -> int:
@@ -67,8 +88,16 @@ def first_rows(weights: list[Tensor]) -> Tensor:
     return torch.cat([torch.zeros(1), *(torch.atleast_1d(weight)[:16].flatten() for weight in weights)])
 
 
-def trace_learner(cfg: Config) -> Trace:
-    """The losses and updates of four tiny steps, from the start, the middle and the end of a run with no curriculum."""
+def trace_learner(
+    cfg: Config, prepare: Callable, train: Callable, make_loader: Callable, neutral: Any
+) -> tuple[Trace, set[str]]:
+    """Four tiny steps through pretrain.py's `prepare` and `train`, from the start, the middle and the end of a run.
+
+    The steps have the `neutral` setting, so that the modes of a curriculum agree. Also returns the names of the
+    learner's own settings that nothing read.
+    """
+    own = WatchedSettings(cfg.own)
+    cfg = replace(cfg, own=own)
     size = smallest_size(cfg)
     cfg = replace(cfg, seed=0, image_size=size, frame_size=size, batch_size=BATCH, bn_groups=cfg.bn_groups and 2)
     cfg = replace(cfg, steps_per_epoch=cfg.steps_per_epoch or 100, folds=1, samples=0, match_edges=False)
@@ -79,40 +108,42 @@ def trace_learner(cfg: Config) -> Trace:
     poses[:, 0], poses[:, 5], poses[:, 6] = 0.07 * np.arange(count), np.sin(turns), np.cos(turns)
     frames = Frames([""], np.zeros(count, np.int32), cfg.fps, {DEFAULT_LIGHTING: MadeUp(size)}, poses=poses)  # type: ignore[dict-item]
 
-    trainer = Trainer(cfg, CPU, "float32", compiled=False)
-    trace = _trace_features(trainer.learner.encoder, size)
-    for module in trainer.learner.modules():
+    learner, optimizer = prepare(cfg, CPU)
+    trace = _trace_features(learner.encoder, size)
+    for module in learner.modules():
         if isinstance(module, torch.nn.BatchNorm2d):  # so small a batch would magnify rounding errors in a deep net
             module.eps += 0.3
     trained, following = (
-        [weight.detach() for weight in trainer.learner.parameters() if weight.requires_grad == learns]
+        [weight.detach() for weight in learner.parameters() if weight.requires_grad == learns]
         for learns in (True, False)
     )
     start, losses, updates = [weight.clone() for weight in trained], [], []
     steps = [0, min(1, cfg.steps - 1), cfg.steps // 2, cfg.steps - 1]
-    for done, batch in enumerate(Loader(Sampler(cfg, frames, Setting()), frames, CPU).batches(steps), 1):
-        before = [first_rows(weights) for weights in (trained, following)]
-        losses.append(trainer.step(batch)["loss"])
+    batches = make_loader(cfg, frames, held=neutral).batches(steps)
+    before = [first_rows(weights) for weights in (trained, following)]
+    for done, (_, measures) in enumerate(train(cfg, learner, optimizer, batches, "float32"), 1):
+        losses.append(measures["loss"].detach())
         updates += [
             length([first_rows(weights) - old]) for weights, old in zip((trained, following), before, strict=True)
         ]
         # An exact change takes the place of the update, so that rounding errors cannot grow from step to step.
         for weight, initial in zip(trained, start, strict=True):
             torch.mul(initial, 1 - done / 16, out=weight)
-    groups = trainer.optimizer.param_groups  # weight decay is too slow to show in four updates
+        before = [first_rows(weights) for weights in (trained, following)]
+    groups = optimizer.param_groups  # weight decay is too slow to show in four updates
     trace["optimiser"] = trace_numbers(
         x for group in groups for x in (len(group["params"]), group.get("weight_decay", 0))
     )
-    return trace | {"losses": trace_numbers(losses), "updates": trace_numbers(updates)}
+    return trace | {"losses": trace_numbers(losses), "updates": trace_numbers(updates)}, own.keys() - own.read
 
 
-def trace_views(cfg: Config, frames: Frames) -> Trace:
+def trace_views(cfg: Config, frames: Frames, make_loader: Callable) -> Trace:
     """Which frames six steps of the run draw, and what the curriculum and the augmentation make of them."""
     cfg = replace(cfg, seed=0)
     stores = {name: MadeUp(cfg.frame_size, version) for version, name in enumerate(frames.pixels, 1)}
     frames = replace(frames, pixels=stores, between=MadeUp(cfg.frame_size))  # type: ignore[arg-type]
     numbers: list[float] = []
-    loader = Loader(Sampler(cfg, frames), frames, CPU, rows=slice(0, 4))
+    loader = make_loader(cfg, frames, rows=slice(4))
     for batch in loader.batches(np.linspace(0, cfg.steps - 1, 6).astype(int).tolist()):
         views = batch.views
         numbers += [batch.drawn.ticks.mean(), length([views + 1]), length([views[..., ::2, :] - views.mean()])]

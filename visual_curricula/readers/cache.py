@@ -26,14 +26,21 @@ from typing import IO, Any
 import cv2
 import numpy as np
 
-from visual_curricula.readers.contents import damaged_cache, kept_array, names_digest, picture_key, status_of, video_checksum
 from visual_curricula.machine.disk import cache_root, locked, require_space, write_json
-from visual_curricula.readers.edges import edge_ratio
-from visual_curricula.runfolder.identity import digest, file_digest
-from visual_curricula.readers.media import Framing, Video, encoded, enough_memory_for, read_image
 from visual_curricula.machine.messages import Progress, UserError, say, size_text
-from visual_curricula.readers.folders import MAX_FRAMES, Listing
 from visual_curricula.machine.threads import cores, in_order
+from visual_curricula.readers.contents import (
+    damaged_cache,
+    kept_array,
+    names_digest,
+    picture_key,
+    status_of,
+    video_checksum,
+)
+from visual_curricula.readers.edges import edge_ratio
+from visual_curricula.readers.folders import MAX_FRAMES, Listing
+from visual_curricula.readers.media import Framing, Video, encoded, enough_memory_for, read_image
+from visual_curricula.runfolder.identity import digest, file_digest
 
 VERSION = 3  # raise it when the same files would give other pixels
 RAW_BUDGET = 50e9  # bytes of raw pixels; a dataset with more is kept as JPEG

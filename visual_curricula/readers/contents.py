@@ -14,11 +14,11 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from visual_curricula.machine.disk import cache_root, locked, replacing
-from visual_curricula.runfolder.identity import digest
-from visual_curricula.readers.media import read_image
 from visual_curricula.machine.messages import Progress, UserError
-from visual_curricula.readers.folders import Listing
 from visual_curricula.machine.threads import cores, in_order
+from visual_curricula.readers.folders import Listing
+from visual_curricula.readers.media import read_image
+from visual_curricula.runfolder.identity import digest
 
 VERSION = 1  # raise it when the same files would give other keys
 JPEG_START, JPEG_SCAN = b"\xff\xd8\xff", 0xDA

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from visual_curricula.readers.companions import Tree, without_companions
 from visual_curricula.machine.messages import UserError
+from visual_curricula.readers.companions import Tree, without_companions
 from visual_curricula.readers.splits import lineage, names_a_folder, parts, split_folders, split_of
 
 IMAGES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".gif")
@@ -29,6 +29,7 @@ SYSTEM_FOLDER = re.compile(
     r"|system volume information|network trash folder|temporary items|backups\.backupdb|recycle[ ._]?bin)"
     r"|RECYCLE[RD]"
 )
+DEFAULT_LIGHTING = "default"  # of the base frames
 NOT_RECORDINGS = ("lightings", "between")
 MAX_FRAMES = 100_000_000
 MAX_COUNTED = 20_000  # in folders that are left out whole, since snapshots can hold the data many times over

@@ -3,24 +3,31 @@
 import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-import house
+from visual_curricula.machine.messages import UserError, say
 from visual_curricula.readers.cache import Cache, Decoding, cached, cached_table, choose_encoding, expected_counts
 from visual_curricula.readers.contents import status_of
-from curricula import DEFAULT_LIGHTING, developmental, epoch_settings, with_offer
 from visual_curricula.readers.edges import EDGE_SIZE, edge_ratio
-from house.recordings import GROUPS, cast
-from house.route import wander
-from visual_curricula.readers.media import SAYCAM_SHIFT, Framing, Video, enough_memory_for, read_image, with_margin
-from visual_curricula.machine.messages import UserError, say
-from visual_curricula.readers.poses import PoseFile, halfway, read_poses, teleports
-from presets import Config
-from visual_curricula.readers.folders import Listing, age_group, alongside, find, is_saycam, is_saycam_name, lighting_names, require_folder, scan
-from visual_curricula.readers.tables import rows_by_file
+from visual_curricula.readers.folders import (
+    DEFAULT_LIGHTING,
+    Listing,
+    age_group,
+    alongside,
+    find,
+    is_saycam,
+    is_saycam_name,
+    scan,
+)
 from visual_curricula.readers.labelled import open_task
+from visual_curricula.readers.media import SAYCAM_SHIFT, Framing, Video, enough_memory_for, read_image, with_margin
+from visual_curricula.readers.poses import PoseFile, halfway, read_poses, teleports
+from visual_curricula.readers.tables import rows_by_file
+from visual_curricula.runfolder.settings import Config
 
+MAX_STEPS = 10**8
 HALVES = ("simple", "complex")
 SAMPLE = 24  # frames that a dry run decodes or renders
 
@@ -37,7 +44,7 @@ class Origin:
     format_1: bool = False  # read the folder as it was read when a run of that format began
 
 
-class Sample:
+class FewFrames:
     """Stands in for a Cache in a dry run: a few frames are decoded, and each stands for those after it."""
 
     digest = "not measured in a dry run"
@@ -77,8 +84,8 @@ class Frames:
     recordings: list[str]
     recording: np.ndarray  # (n,) index into `recordings`, never falling
     rate: float  # base frames a second
-    pixels: dict[str, Cache | Sample]  # by lighting
-    between: Cache | Sample | None = None
+    pixels: dict[str, Cache | FewFrames]  # by lighting
+    between: Cache | FewFrames | None = None
     between_row: np.ndarray | None = None  # (n,) row in `between`, or -1
     poses: np.ndarray | None = None  # (n, 7)
     edges: np.ndarray | None = None  # (n,)
@@ -88,13 +95,20 @@ class Frames:
         return len(self.recording)
 
     @property
-    def stores(self) -> list[Cache | Sample]:
+    def stores(self) -> list[Cache | FewFrames]:
         return [*self.pixels.values(), *([self.between] if self.between else [])]
 
     @property
     def private(self) -> bool:
         """Whether copies of the frames must be kept from the machine's other users."""
         return any(store.private for store in self.stores)
+
+    def keys(self) -> np.ndarray:
+        """Of all the files in use, by which copies of them are found."""
+        return np.unique(np.concatenate([store.keys for store in self.stores]))
+
+    def description(self) -> dict[str, Any]:
+        return {"frames": len(self), "recordings": len(self.recordings), "fingerprint": self.fingerprint}
 
     def read(self, tick: int, lighting: str = DEFAULT_LIGHTING) -> np.ndarray:
         if tick % 2 == 0:
@@ -119,10 +133,11 @@ class Needs:
     ages: bool = False
 
 
-def needs_of(cfg: Config) -> Needs:
-    settings = set(epoch_settings(cfg))
+def needs_of(cfg: Config, settings: list[Any]) -> Needs:
+    """`settings` are those of the run's epochs."""
     lightings = {name for setting in settings for name in setting.lightings}
-    for name in sorted(lightings - set(cfg.lightings)):
+    if lacking := sorted(lightings - set(cfg.lightings)):
+        name = lacking[0]
         raise UserError(
             f"there is no lighting {name}: the data has {', '.join(cfg.lightings)}. "
             f"Add lightings/{name}/, with the same file names as the base frames"
@@ -133,23 +148,14 @@ def needs_of(cfg: Config) -> Needs:
         lightings=tuple(name for name in cfg.lightings[1:] if name in lightings),
         between=any(setting.speed == 0.5 for setting in settings),
         edges=cfg.match_edges or any(setting.subset in HALVES for setting in settings),
-        poses=cfg.ess_distance is not None,
-        ages=any(setting.subset not in ("all", *HALVES) for setting in developmental(cfg)),
+        poses=cfg.needs_poses,
+        ages=any(setting.subset not in ("all", *HALVES) for setting in settings),
     )
 
 
-def offered(cfg: Config, origin: Origin) -> Config:
-    """`cfg` with the lightings and speeds that the data offers. It looks at folder names only."""
-    if origin.folder is None:
-        return with_offer(cfg, list(house.LIGHTINGS), between=True)
-    require_folder(origin.folder)
-    return with_offer(cfg, lighting_names(origin.folder), find(origin.folder, "between") is not None)
-
-
-def list_files(cfg: Config, origin: Origin, dry_run: bool = False) -> Listing:
-    """The files of the base frames. The house is rendered first, if need be."""
-    if origin.folder is None:
-        return _house(cfg, needs_of(cfg), dry_run)
+def list_folder(cfg: Config, origin: Origin) -> Listing:
+    """The files of the base frames."""
+    assert origin.folder is not None
     listing = scan(origin.folder, origin.pattern, format_1=origin.format_1)
     if not cfg.hold_out:
         return listing
@@ -159,10 +165,8 @@ def list_files(cfg: Config, origin: Origin, dry_run: bool = False) -> Listing:
     return replace(listing, names=names, left_out=left_out)
 
 
-def load(cfg: Config, origin: Origin, dry_run: bool = False, listing: Listing | None = None) -> tuple[Config, Frames]:
-    """The frames that the run needs, and its `offered` settings with all else that the data decides filled in."""
-    needs = needs_of(cfg)
-    listing = listing or list_files(cfg, origin, dry_run)
+def load(cfg: Config, origin: Origin, listing: Listing, needs: Needs, dry_run: bool) -> tuple[Config, Frames]:
+    """The frames that the run needs, and its settings with those that the data decides filled in."""
     if cfg.rotate is None:
         cfg = replace(cfg, rotate=180 if is_saycam(listing) else 0)
         if cfg.rotate:
@@ -175,37 +179,11 @@ def load(cfg: Config, origin: Origin, dry_run: bool = False, listing: Listing | 
     pose_file = PoseFile(origin.poses, origin.pose_offset, origin.pose_tolerance) if origin.poses else None
     is_clock_hidden = cfg.rotate == 180 and not origin.format_1 and all(map(is_saycam_name, listing.names))
     frames = open_frames(cfg, listing, needs, pose_file, dry_run, SAYCAM_SHIFT if is_clock_hidden else 0.0)
-    if dry_run and origin.folder is None and needs.poses:
-        frames = replace(frames, poses=_house_poses(cfg, needs, frames.recordings))
     if cfg.steps_per_epoch is None:
         cfg = replace(cfg, steps_per_epoch=max(len(frames) // cfg.batch_size, 1))
+    if cfg.steps > MAX_STEPS:
+        raise UserError(f"the run has {cfg.steps:,} steps, and the limit is {MAX_STEPS:,}")
     return cfg, frames
-
-
-def _house(cfg: Config, needs: Needs, dry_run: bool) -> Listing:
-    """Render what is missing. A dry run renders a few frames, and lists each for those around it."""
-    if needs.ages:
-        if needs.lightings or needs.between:
-            raise UserError("the house's people are filmed under one lighting and at whole speeds only")
-        count = cfg.house_person_frames
-        listing = scan(
-            house.people(cfg.frame_size, frames=4 if dry_run else count, poses=needs.poses, edges=needs.edges)
-        )
-        picks = np.arange(count * len(listing.names) // 4) * 4 // count
-    else:
-        every = max(cfg.house_steps // SAMPLE, 1) if dry_run else 1
-        parts = {"lightings": needs.lightings, "between": needs.between, "edges": needs.edges}
-        listing = scan(house.walk(cfg.house_steps, cfg.frame_size, every=every, **parts))  # type: ignore[arg-type]
-        picks = np.minimum(np.arange(cfg.house_steps) // every, len(listing.names) - 2)
-    return replace(listing, names=[listing.names[i] for i in picks]) if dry_run else listing
-
-
-def _house_poses(cfg: Config, needs: Needs, recordings: list[str]) -> np.ndarray:
-    """Every frame's pose, so that a dry run gives the run's own share of positives."""
-    if not needs.ages:
-        return house.poses(cfg.house_steps)
-    people = {person.name.split("/")[0]: person for person in cast(len(recordings) // len(GROUPS))}
-    return np.vstack([wander(cfg.house_person_frames, 0, people[r].gait, people[r].walker) for r in recordings])
 
 
 def open_frames(
@@ -221,10 +199,10 @@ def open_frames(
         listings[name] = alongside(listing, (find(listing.root, "lightings") or listing.root) / name, listing.names)
     between, between_row = _between(listing, of_file, poses) if needs.between else (None, None)
 
-    def store(files: Listing, size: int, encoding: str | None) -> Cache | Sample:
+    def store(files: Listing, size: int, encoding: str | None) -> Cache | FewFrames:
         framing = Framing(size, with_margin(size) if files.videos else size, cfg.rotate or 0, shift=shift)
         decoding = Decoding(framing, encoding or "raw", cfg.fps if files.videos else None)
-        return Sample(files, decoding) if dry_run else cached(files, decoding)
+        return FewFrames(files, decoding) if dry_run else cached(files, decoding)
 
     edges = None
     if needs.edges and not listing.videos and (table := find(listing.root, "edges.csv")):
@@ -263,7 +241,8 @@ def _check_ages(root: Path, recordings: list[str]) -> None:
 def _read_edges(path: Path, names: list[str]) -> np.ndarray:
     lines, rows = rows_by_file(path, ["edge_ratio"], names)
     ratios = np.array(rows)[:, 0]
-    for row in np.flatnonzero((ratios < 0) | (ratios > 1))[:1]:
+    if (wrong := (ratios < 0) | (ratios > 1)).any():
+        row = wrong.argmax()
         raise UserError(f"{path}, line {lines[row]}: an edge ratio is a share from 0 to 1, not {ratios[row]:g}")
     return ratios
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from visual_curricula.readers.companions import Picture, Tree
 from visual_curricula.machine.messages import UserError
+from visual_curricula.readers.companions import Picture, Tree
 from visual_curricula.readers.folders import VIDEOS
 from visual_curricula.readers.splits import FILLER, parts
 

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 
 import house
-from visual_curricula.readers.companions import Tree
 from visual_curricula.machine.disk import read_json
+from visual_curricula.machine.messages import UserError
+from visual_curricula.readers.companions import Tree
+from visual_curricula.readers.folders import IMAGES, VIDEOS, Contents, entries, find, gather, refuse_unreadable, walk
 from visual_curricula.readers.holdout import (
     Classes,
     Examples,
@@ -19,8 +21,6 @@ from visual_curricula.readers.holdout import (
     refuse_shared_sources,
     shuffled_by_class,
 )
-from visual_curricula.machine.messages import UserError
-from visual_curricula.readers.folders import IMAGES, VIDEOS, Contents, entries, find, gather, refuse_unreadable, walk
 from visual_curricula.readers.splits import PLAINLY_TEST, lineage, parts, read_name, split_folders, split_of
 from visual_curricula.readers.tables import file_key, read_lines, read_table
 

@@ -18,9 +18,9 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
 
+from visual_curricula.machine.messages import UserError
 from visual_curricula.readers import containers
 from visual_curricula.readers.containers import COLOUR, ORIENTATION
-from visual_curricula.machine.messages import UserError
 
 cv2.setNumThreads(0)  # our own workers run side by side, one thread each
 Image.MAX_IMAGE_PIXELS = 125_000_000  # Pillow refuses twice this, which is above any phone's 200 megapixels

@@ -13,10 +13,10 @@ from typing import IO, Any
 import torch
 from torch import Tensor, nn
 
-from visual_curricula.readers.containers import real_kind
 from visual_curricula.machine.disk import read_json, replacing
 from visual_curricula.machine.messages import UserError
 from visual_curricula.nets.weights import find_encoder, named_tensors
+from visual_curricula.readers.containers import real_kind
 
 SAFETENSORS_TYPES = {
     "F64": torch.float64,

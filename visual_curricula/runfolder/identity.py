@@ -58,9 +58,13 @@ def trace_numbers(values: Iterable[Any]) -> list[float]:
 
 
 def source_digest(scripts: Path) -> str:
-    """Of the Python files in the scripts' folder and its subfolders. While it is the same, so are the traces."""
-    files = [*scripts.glob("*.py"), *scripts.glob("[!.]*/*.py")]
+    """Of the package, and the Python files in the scripts' folder and one level down. Equal files give equal traces."""
+    files = {*scripts.glob("*.py"), *scripts.glob("[!.]*/*.py"), *Path(__file__).parent.parent.rglob("*.py")}
     return digest([file_digest(file) for file in sorted(files)])
+
+
+def code_record(scripts: Path, trace: Trace) -> dict[str, Any]:
+    return {"commit": commit(scripts), "source": source_digest(scripts), "trace": trace}
 
 
 def commit(scripts: Path) -> str | None:

@@ -1,7 +1,9 @@
-"""What the log records: how learning goes, and what the model was really given."""
+"""What a run writes while it trains: progress lines, the log, checkpoints and encoders."""
 
 import math
+import time
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,23 +12,27 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from visual_curricula.machine import processes
-from data import Batch
+from visual_curricula.machine.messages import UserError, duration, say
 from visual_curricula.readers.frames import Frames
-from presets import Config
+from visual_curricula.runfolder import checkpoints, runs
+from visual_curricula.runfolder.settings import NOT_SETTINGS, Config, differences
+from visual_curricula.views.augment import denormalise
+from visual_curricula.views.batch import Batch
+from visual_curricula.views.factors import pixel_factors
 
 
 def spread(embeddings: Tensor) -> Tensor:
     """The standard deviation of unit embeddings over the batch: 1 when they fill the sphere, 0 when collapsed."""
-    return processes.gather(F.normalize(embeddings.float())).var(0).sum().sqrt()
+    return processes.gather(F.normalize(embeddings.detach().float())).var(0).sum().sqrt()
 
 
-def sharpness(views: Tensor, cfg: Config) -> Tensor:
-    """The mean absolute difference of neighbouring pixels in (n, 3, size, size) views, in grey levels."""
-    green = views[:, 1].contiguous()  # one channel tells as much as three
-    return (green.diff(dim=1).abs_().mean() + green.diff(dim=2).abs_().mean()) * (255 * cfg.augment.std[1] / 2)
+def measure_views(batch: Batch, cfg: Config) -> dict[str, Tensor]:
+    """Each pixel factor's measure, on the first views that the model was given."""
+    views = denormalise(batch.views[0], cfg.augment)
+    return {factor.measure.__name__: factor.measure(views) for factor in pixel_factors(batch.drawn.setting)}
 
 
-class Tally:
+class EpochTotals:
     """Sums over the epoch so far: what the learner measured, and what it was given. They stay on the device."""
 
     def __init__(self, state: dict[str, Any] | None = None) -> None:
@@ -41,7 +47,9 @@ class Tally:
         if frames.edges is not None:
             measures["edge_ratio"] = float(frames.edges[ticks // 2].mean())
         for name, value in measures.items():
-            self.sums[name] = self.sums.get(name, 0.0) + (value.double() if isinstance(value, Tensor) else value)
+            value = value.detach().double() if isinstance(value, Tensor) else value
+            # A measure that was added to the code in the middle of an epoch stands in for that epoch's earlier steps.
+            self.sums[name] = self.sums[name] + value if name in self.sums else value * (self.steps + 1)
         lightings = np.bincount(batch.drawn.lighting.ravel(), minlength=len(setting.lightings)).tolist()
         for name, counts in (
             ("speeds", {f"{setting.speed:g}": ticks.size}),
@@ -79,3 +87,96 @@ class Tally:
             "spacing": self.spacing / 2,
             **shares,
         }
+
+
+class RunLog:
+    """Every process has one and makes the same calls, but only the first process writes.
+
+    Making it loads the run's checkpoint, if there is one, into the learner and the optimiser.
+    """
+
+    def __init__(self, run: Path, cfg: Config, frames: Frames, learner: Any, optimizer: torch.optim.Optimizer) -> None:
+        self.run, self.cfg, self.frames, self.learner, self.optimizer = run, cfg, frames, learner, optimizer
+        self.writes = processes.rank() == 0
+        self.step, self.totals = 0, EpochTotals()
+        self.lines: list[dict[str, Any]] = []
+        processes.barrier()  # until the first process has written config.json
+        self.settings = {name: value for name, value in runs.read_config(run).items() if name not in NOT_SETTINGS}
+        if (run / "checkpoint.pt").exists():
+            self._resume(run / "checkpoint.pt")
+        if any(other != (self.step, cfg) for other in processes.from_each((self.step, cfg))):
+            raise UserError("the machines disagree: give each the same flags and data, and an --out on a shared disk")
+        if self.writes:
+            runs.write_log(run, self.lines)
+        self.first_step = self.step
+        self.began = self.stepped = self.shown = self.saved = time.monotonic()
+
+    def _resume(self, path: Path) -> None:
+        state = checkpoints.load(path)
+        if not isinstance(state, dict) or "settings" not in state or differences(self.settings, state["settings"]):
+            raise UserError(f"{path} is not of the run that {self.run / 'config.json'} describes")
+        self.learner.load_state_dict(state["learner"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.step, self.lines, self.totals = state["step"], state["log"], EpochTotals(state["tally"])
+        self._say(f"resuming from step {self.step:,}")
+
+    def _say(self, text: str) -> None:
+        if self.writes:
+            say(text)
+
+    def _require_finite(self, *values: Any) -> None:
+        if not all(bool(torch.as_tensor(value).isfinite().all()) for value in values):
+            kept = "The last good checkpoint is kept. " if runs.is_started(self.run) else ""
+            raise UserError(
+                f"the loss or the weights became NaN or infinite by step {self.step}. {kept}"
+                f"Start again in another --out with a lower --lr than {self.cfg.lr:g}"
+            )
+
+    def add_step(self, batch: Batch, measures: dict[str, Any], waited: float) -> None:
+        now = time.monotonic()
+        self.totals.add(measures | measure_views(batch, self.cfg), batch, self.frames, now - self.stepped, waited)
+        self.step, self.stepped = batch.step + 1, now
+        processes.exit_if_orphaned()
+
+    def is_progress_due(self, every_steps: int | None) -> bool:
+        """By default after the first step, and then every ten seconds."""
+        if every_steps:
+            return self.step % every_steps == 0
+        return self.stepped - self.shown >= 10 or self.step == self.first_step + 1
+
+    def show_progress(self) -> None:
+        cfg, loss = self.cfg, self.totals.means()["loss"]
+        self._require_finite(loss)
+        rate, self.shown = (self.step - self.first_step) / (self.stepped - self.began), self.stepped
+        self._say(
+            f"epoch {len(self.lines) + 1}/{cfg.epochs}  step {self.step:,}/{cfg.steps:,}  "
+            f"loss {loss:.3f} (chance {self.learner.chance:.3f})  {rate * cfg.batch_size:,.1f} pairs/s  "
+            f"{duration((cfg.steps - self.step) / rate)} left"
+        )
+
+    def end_epoch(self) -> None:
+        line = {"epoch": len(self.lines), "step": self.step, **self.totals.line(self.cfg.batch_size)}
+        line |= {"chance": round(self.learner.chance, 4), "lr": self.optimizer.param_groups[0]["lr"]}
+        self._require_finite(line["loss"])
+        was_collapsed = runs.is_collapsed(self.lines)
+        self.lines.append(line)
+        self.totals = EpochTotals()
+        if self.writes:
+            runs.append_log(self.run, line)
+        if runs.is_collapsed(self.lines) and (self.step == self.cfg.steps or not was_collapsed):
+            self._say(f"warning: the features have collapsed (feature_std {line['feature_std']:.4f}): try a lower --lr")
+
+    def save_checkpoint(self) -> None:
+        state: dict[str, Any] = {"format": runs.FORMAT, "step": self.step, "settings": self.settings}
+        state |= {"log": self.lines, "tally": self.totals.state()}
+        state |= {"learner": self.learner.state_dict(), "optimizer": self.optimizer.state_dict()}
+        self._require_finite(
+            *state["tally"]["sums"].values(), *self.learner.parameters(), *self.learner.encoder.buffers()
+        )
+        if self.writes:
+            checkpoints.save(self.run / "checkpoint.pt", state)
+        self.saved = time.monotonic()
+
+    def save_encoder(self, path: Path) -> None:
+        if self.writes:
+            checkpoints.save_encoder(path, self.learner.encoder, self.cfg.augment.mean, self.cfg.augment.std)

@@ -1,15 +1,16 @@
 """The run folder: its config, log and results. Nothing here needs torch; checkpoints.py has the weights."""
 
 import json
-from dataclasses import asdict
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any
 
-from curricula import schedule_digest
-from visual_curricula.machine.disk import read_json, write_json, write_text
-from visual_curricula.runfolder.identity import Stale, Trace, changed_parts
-from visual_curricula.machine.messages import UserError
-from presets import Config, from_plain
+import numpy as np
+
+from visual_curricula.machine.disk import locked, read_json, replacing, write_json, write_text
+from visual_curricula.machine.messages import UserError, say
+from visual_curricula.runfolder.identity import Stale, Trace, changed_parts, set_aside
+from visual_curricula.runfolder.settings import Config, differences, from_plain, plain
 
 FORMAT = 2
 # Runs of format 1 were started with these defaults at the small presets, and keep them.
@@ -37,12 +38,25 @@ def settings_of(run: Path) -> Config:
         raise UserError(f"{run / 'config.json'} is damaged: {error}") from None
 
 
-def plain(cfg: Config) -> dict[str, Any]:
-    return json.loads(json.dumps(asdict(cfg)))
-
-
 def write_config(run: Path, cfg: Config, about: dict[str, Any]) -> None:
-    write_json(run / "config.json", {"format": FORMAT, **plain(cfg), "schedule": schedule_digest(cfg), **about})
+    write_json(run / "config.json", {"format": FORMAT, **plain(cfg), **about})
+
+
+def write_seen(run: Path, keys: np.ndarray) -> None:
+    """The keys of the files that the run trains on, by which an evaluation finds copies among its test images."""
+    with replacing(run / "seen.npy") as file:
+        np.save(file, keys)
+
+
+def say_what_it_is(run: Path, device: str) -> None:
+    saved = read_config(run)
+    cfg, data = from_plain(saved), saved["data"]
+    say(f"data: {data['path'] or 'the built-in house'}, {data['frames']:,} frames, {data['recordings']:,} recording(s)")
+    say(
+        f"preset {cfg.preset}: {cfg.learner} on {cfg.arch} at {cfg.image_size} px, curriculum {cfg.curriculum} "
+        f"({cfg.mode}), {cfg.epochs} epochs of {cfg.steps_per_epoch:,} steps, batch {cfg.batch_size}"
+    )
+    say(f"device: {device}. Run folder: {run}")
 
 
 def defaults_kept(saved: dict[str, Any], run_format: int) -> dict[str, Any]:
@@ -50,6 +64,23 @@ def defaults_kept(saved: dict[str, Any], run_format: int) -> dict[str, Any]:
     if run_format > 1 or saved["preset"] == "paper":
         return {}
     return {name: value for name, value in FORMAT_1_DEFAULTS.items() if saved.get(name) == value}
+
+
+def choices_kept(saved: dict[str, Any]) -> dict[str, Any]:
+    """What the machine, the data and the defaults chose at a run's start stays chosen, unless a flag says otherwise."""
+    return {name: saved[name] for name in ("bn_groups", "cache_encoding")} | defaults_kept(saved, saved["format"])
+
+
+def lock(run: Path) -> AbstractContextManager[None]:
+    return locked(run / ".lock", f"another process is using {run}")
+
+
+def make_way(run: Path, locks: ExitStack) -> None:
+    """Set aside any training that the folder holds, and lock the new, empty folder in its place."""
+    if is_started(run):
+        folder = run.resolve()  # a link to the folder must lead to the new run
+        set_aside(folder)
+        locks.enter_context(lock(folder))
 
 
 def is_finished(run: Path) -> bool:
@@ -75,35 +106,29 @@ def require_free_or_run(run: Path) -> None:
         raise UserError(f"{run} holds files but is not a run folder: give an empty or new folder as --out")
 
 
-def require_same_settings(run: Path, cfg: Config, undecided: tuple[str, ...] = ()) -> None:
-    """A setting that did not exist when the run began is left to `require_same_code`, which sees its effect."""
-    saved, asked = plain(settings_of(run)), plain(cfg)
-    changes = [
-        f"{name} is {saved[name]} there and {asked[name]} here"
-        for name in sorted(asked.keys() & read_config(run).keys())
-        if saved[name] != asked[name] and not (name in undecided and asked[name] is None)
-    ]
-    if changes:
-        raise Stale(f"{run} holds a run with other settings ({'; '.join(changes)}): give another --out")
-
-
-def require_same_schedule(run: Path, cfg: Config) -> None:
-    """An edit to a curriculum's code changes no setting. The digest is optional in format 1."""
-    if read_config(run).get("schedule") not in (None, schedule_digest(cfg)):
+def require_same_settings(run: Path, cfg: Config, schedule: str) -> None:
+    """`schedule` is a digest of each epoch's setting. It shows an edit to a curriculum, which changes no flag."""
+    saved, asked = read_config(run), plain(cfg)
+    same_schedule = saved.get("schedule", schedule) == schedule
+    changed = differences(saved, asked)
+    if same_schedule:  # lightings or in-between frames that were added since do not disturb a run that never uses them
+        changed = [name for name in changed if name not in ("speeds", "lightings")]
+    if changed:
+        changes = "; ".join(f"{name} is {saved[name]} there and {asked[name]} here" for name in changed)
+        raise Stale(f"{run} holds a run with other settings ({changes}): give another --out")
+    if not same_schedule:
         raise Stale(f"the {cfg.curriculum} curriculum has been edited since {run} was started: undo that")
 
 
-def require_same_data(run: Path, fingerprint: dict[str, str]) -> None:
-    saved = read_config(run)["data"]["fingerprint"]
-    if changed := sorted(part for part in saved | fingerprint if saved.get(part) != fingerprint.get(part)):
+def require_same_data_and_code(run: Path, fingerprint: dict[str, str], trace: Trace) -> None:
+    saved = read_config(run)
+    parts = saved["data"]["fingerprint"]
+    if changed := sorted(part for part in parts | fingerprint if parts.get(part) != fingerprint.get(part)):
         raise Stale(f"the data is not what {run} was started on (changed: {', '.join(changed)}): put it back")
-
-
-def require_same_code(run: Path, trace: Trace) -> None:
-    """Runs of format 1 have no trace, and cannot be checked."""
-    code = read_config(run).get("code", {})
-    if changed := changed_parts(code.get("trace", {}), trace):
-        at_commit = f" at commit {code['commit']}" if code["commit"] else ""
+    if "code" not in saved:
+        say(f"note: {run} is of format 1, which did not record its code, so an edit since would go unnoticed")
+    elif changed := changed_parts(saved["code"]["trace"], trace):
+        at_commit = f" at commit {saved['code']['commit']}" if saved["code"]["commit"] else ""
         raise Stale(
             f"the code has changed since {run} was started{at_commit}: a small test of it differs in its "
             f"{' and '.join(changed)}. Undo the edit, or give another --out"

@@ -6,7 +6,6 @@ and serves GPUs and small views. Both follow torchvision's operations, in MoCo v
 
 import math
 from dataclasses import dataclass, fields
-from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -15,7 +14,8 @@ from torch import Tensor
 
 from visual_curricula.machine.hardware import to_device
 from visual_curricula.readers.media import resize
-from presets import Augment
+from visual_curricula.runfolder.settings import Augment
+from visual_curricula.views.pixels import gaussian_matrices
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
@@ -77,35 +77,6 @@ def crop_boxes(uniform: np.ndarray, shapes: np.ndarray, least_area: float | None
     return np.hstack([corner, sides]).astype(np.int64)
 
 
-def gaussian_matrices(sigma: Tensor, reach: Tensor, widest: int, size: int) -> Tensor:
-    """(n, size, size) matrices that blur along one axis, `reach` pixels each way, with mirrored borders."""
-    offsets = torch.arange(-widest, widest + 1, device=sigma.device)
-    taps = (-0.5 * (offsets / sigma[:, None].clamp(min=1e-3)) ** 2).exp() * (offsets.abs() <= reach[:, None])
-    taps = taps / taps.sum(1, keepdim=True)  # (n, 2 widest + 1)
-    period = 2 * size - 2
-    source = (torch.arange(size, device=sigma.device)[:, None] + offsets) % period
-    source = torch.minimum(source, period - source).expand(len(taps), -1, -1)
-    return taps.new_zeros(len(taps), size, size).scatter_add_(2, source, taps[:, None].expand(-1, size, -1))
-
-
-@lru_cache(maxsize=256)
-def blur_matrix(kernel: int, size: int) -> Tensor:
-    """The curriculum's blur R for frames of `size` pixels: OpenCV's Gaussian of that kernel size at 224 px."""
-    sigma, reach = (0.3 * ((kernel - 1) / 2 - 1) + 0.8) * size / 224, math.ceil((kernel - 1) / 2 * size / 224)
-    return gaussian_matrices(torch.tensor([sigma]), torch.tensor([reach]), reach, size)[0]
-
-
-def blur_frame(frame: np.ndarray, kernel: int) -> np.ndarray:
-    """A square frame under the curriculum's blur. Two matrix products cost the same at any R."""
-    if kernel <= 1:
-        return frame
-    size = len(frame)
-    matrix = blur_matrix(kernel, size)
-    down = matrix @ torch.from_numpy(frame.astype(np.float32)).view(size, -1)  # (height, width x 3)
-    across = matrix @ torch.from_numpy(cv2.transpose(down.numpy().reshape(size, size, 3))).view(size, -1)
-    return cv2.transpose(cv2.convertScaleAbs(across.numpy().reshape(size, size, 3)))
-
-
 def opencv_view(picture: np.ndarray, draws: Draws, i: int, size: int) -> np.ndarray:
     """View i of `draws`, as (size, size, 3) uint8."""
     top, left, height, width = draws.box[i].tolist()
@@ -142,24 +113,24 @@ def _opencv_hue(view: np.ndarray, turns: float) -> np.ndarray:
     return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL)
 
 
-def torch_views(frames: Tensor, draws: Draws, size: int, blur: int = 0) -> Tensor:
-    """(n, side, side, 3) uint8 frames -> (n, size, size, 3) float views in 0 to 255, on the frames' device.
+def torch_views(frames: Tensor, draws: Draws, size: int, matrices: Tensor | None = None) -> Tensor:
+    """(n, 3, side, side) frames -> (n, size, size, 3) float views, both in 0 to 255, on the frames' device.
 
+    `matrices` are applied to the frames' rows and columns first, as `change_frames` returns them.
     Every branch is decided by `draws`, on the host, so a GPU is never waited for.
     """
-    n, side, device = len(frames), frames.shape[1], frames.device
-    if blur > 1 or side != size or draws.flip.any() or (draws.box[:, 2:] != side).any():
-        # The curriculum's blur, the crop, the resize and the flip are one matrix for each axis.
+    n, side, device = len(frames), frames.shape[-1], frames.device
+    if matrices is not None or side != size or draws.flip.any() or (draws.box[:, 2:] != side).any():
+        # Those matrices, the crop, the resize and the flip make one matrix for each axis.
         top, left, height, width, flip = to_device(np.c_[draws.box, draws.flip].T.astype(np.float32), device)
         down = _resize_matrices(top, height, torch.zeros_like(flip), side, size)
         across = _resize_matrices(left, width, flip, side, size)
-        if blur > 1:
-            matrix = to_device(blur_matrix(blur, side), device)
-            down, across = down @ matrix, across @ matrix
-        views = (down @ frames.view(n, side, -1).float()).view(n, size, side, 3)
+        if matrices is not None:
+            down, across = down @ matrices, across @ matrices
+        views = (down @ frames.permute(0, 2, 3, 1).reshape(n, side, -1).float()).view(n, size, side, 3)
         views = (views.permute(0, 3, 1, 2).reshape(n, -1, side) @ across.mT).view(n, 3, size, size)
     else:
-        views = frames.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+        views = frames.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
 
     views = _torch_colour(views.view(n, 3, -1), draws).view(n, 3, size, size)
     if draws.sigma.any():
@@ -232,7 +203,13 @@ def _torch_hue(views: Tensor, turns: Tensor) -> Tensor:
 def normalise(views: Tensor, recipe: Augment) -> Tensor:
     """(n, size, size, 3) in 0 to 255 -> (n, 3, size, size) float32, channels last in memory."""
     n, size = views.shape[:2]
-    mean, std = np.tile(np.array([recipe.mean, recipe.std], np.float32), size)  # a row at a time is what vectorises
+    mean, std = np.tile(np.array([recipe.mean, recipe.std], np.float32), size)  # whole rows are quicker than threes
     scale, shift = to_device(np.stack([1 / (255 * std), -mean / std]), views.device)
     rows = views.to(torch.float32, copy=True, memory_format=torch.contiguous_format).view(n, size, size * 3)
     return torch.addcmul(shift, rows, scale, out=rows).view(n, size, size, 3).permute(0, 3, 1, 2)
+
+
+def denormalise(views: Tensor, recipe: Augment) -> Tensor:
+    """(n, 3, size, size) as `normalise` gives them -> the same shape in 0 to 1, a channel after another in memory."""
+    mean, std = to_device(np.array([recipe.mean, recipe.std], np.float32)[..., None, None], views.device)
+    return views.contiguous().mul(std).add_(mean)

@@ -18,18 +18,19 @@ from PIL import Image
 import curricula
 import presets
 import pretrain
-from visual_curricula.machine.messages import UserError
 from study import grid, plan, pool
 from study.__main__ import main
 from study.grid import Study
 from study.plan import Choice
+from visual_curricula.machine.messages import UserError
+from visual_curricula.runfolder.settings import from_plain
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 SLICE = ["--preset", "smoke", "--tables", "fig7a", "--seeds", "1"]
 
 
 def settings(planned, block, arm):
-    return presets.from_plain(planned.runs[planned.cells[block][arm][0]].settings)
+    return from_plain(planned.runs[planned.cells[block][arm][0]].settings)
 
 
 def user_frames(folder, lightings=(), count=64):

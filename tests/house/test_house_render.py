@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import house
-from visual_curricula.readers.edges import edge_ratio
 from house import indoors, plan, route, solids, surface, trace
 from house.skies import DEFAULT, SKIES
 from house.solids import Material
+from visual_curricula.readers.edges import edge_ratio
 
 WHITE = Material((1, 1, 1))
 SHAPES = {

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from visual_curricula.readers import cache
-import presets
-from visual_curricula.readers.frames import SAMPLE, Origin, load, offered
+import pretrain
+from data import load
+from visual_curricula import flags as script_flags
 from visual_curricula.machine.messages import UserError
+from visual_curricula.readers import cache
+from visual_curricula.readers.frames import SAMPLE, Origin
 
 COUNT = 12
 NAMES = [f"img_{i}.png" for i in range(COUNT)]
@@ -45,7 +47,9 @@ def data(tmp_path):
 
 def opened(origin, learner="moco", dry_run=False, **flags):
     origin = origin if isinstance(origin, Origin) else Origin(origin)
-    return load(offered(presets.resolve(learner, "smoke", **flags), origin), origin, dry_run)
+    args = script_flags.from_values(pretrain.make_parser(), data=origin.folder, learner=learner, preset="smoke")
+    vars(args).update(flags)
+    return load(pretrain.planned_settings(args), origin, dry_run)
 
 
 def greys(frames, ticks, lighting="default"):

@@ -15,14 +15,14 @@ import pytest
 import torch
 
 import house
-from visual_curricula.readers.edges import edge_ratio
 from house import categories, indoors, labelled, plan, store
 from house.__main__ import main
 from house.skies import DEFAULT
 from visual_curricula.machine.messages import UserError
+from visual_curricula.readers.edges import edge_ratio
 from visual_curricula.readers.poses import halfway
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)

@@ -12,10 +12,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from visual_curricula.readers import containers
-from visual_curricula.readers import media
-from visual_curricula.readers.media import SAYCAM_SHIFT, Framing, Video, read_image
 from visual_curricula.machine.messages import UserError
+from visual_curricula.readers import containers, media
+from visual_curricula.readers.media import SAYCAM_SHIFT, Framing, Video, read_image
 
 CORNERS = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [200, 170, 140]]], np.uint8)
 PICTURE = CORNERS.repeat(16, 0).repeat(32, 1)  # (32, 64, 3)

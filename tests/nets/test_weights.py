@@ -9,12 +9,11 @@ import torch
 import torchvision
 from torch import nn
 
-from visual_curricula.runfolder import checkpoints
-import learners
+import models
 import presets
-from visual_curricula.runfolder import runs
-from visual_curricula.nets.encoders import image_encoder, initial_encoder
 from visual_curricula.machine.messages import UserError
+from visual_curricula.nets.encoders import image_encoder, initial_encoder
+from visual_curricula.runfolder import checkpoints, runs
 
 GREY = ((0.5, 0.5, 0.5), (0.25, 0.25, 0.25))
 
@@ -198,7 +197,7 @@ def test_a_git_lfs_pointer_in_place_of_the_weights_is_called_so(path):
 @pytest.mark.parametrize("name", learners.LEARNERS)
 def test_each_learners_checkpoint_gives_its_encoder_and_normalisation_without_a_word(path, name, capsys):
     cfg = presets.resolve(name, "smoke")
-    learner = learners.build(cfg)
+    learner = models.build(cfg)
     with torch.no_grad():
         for parameter in learner.encoder.parameters():
             parameter += 1  # unlike its momentum copy, and unlike a new encoder

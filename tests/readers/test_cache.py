@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from visual_curricula.machine.messages import UserError
 from visual_curricula.readers import cache
 from visual_curricula.readers.cache import Decoding, cached, cached_table, choose_encoding
-from visual_curricula.readers.media import Framing
-from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.folders import scan
+from visual_curricula.readers.media import Framing
 
 RAW = Decoding(Framing(16, 16), "raw")
 PIXELS = np.random.default_rng(0).integers(0, 256, (60, 16, 16, 3), np.uint8)
@@ -27,7 +27,8 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (60, 16, 16, 3), np.uint8)
 BUILDER = """
 import os, resource, signal, sys
 from pathlib import Path
-import cache, media, messages, sources
+from visual_curricula.machine import messages
+from visual_curricula.readers import cache, folders, media
 
 def main(argv):
     left = int(argv[1])
@@ -40,7 +41,7 @@ def main(argv):
         return counted
     os.fsync, os.replace, cache.COMMIT_SECONDS = fatal(lambda _: None), fatal(os.replace), 0
     resource.setrlimit(resource.RLIMIT_FSIZE, (int(argv[2]),) * 2)
-    print(cache.cached(sources.scan(Path(argv[0])), cache.Decoding(media.Framing(16, 16), "raw")).digest)
+    print(cache.cached(folders.scan(Path(argv[0])), cache.Decoding(media.Framing(16, 16), "raw")).digest)
 
 messages.exit_with(main)
 """
@@ -71,7 +72,7 @@ def contents(folder):
 def builder(data, die_at=0, room=10**9):
     command = [sys.executable, "-B", "-c", BUILDER, str(data), str(die_at), str(room)]
     pipe = subprocess.PIPE
-    return subprocess.Popen(command, cwd=Path(__file__).parent.parent, stdout=pipe, stderr=pipe, text=True)
+    return subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=pipe, stderr=pipe, text=True)
 
 
 def test_frames_are_decoded_once_and_another_process_can_read_them(data, monkeypatch):

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from conftest import call_script, save_image, save_photos, scene
 
-from visual_curricula.preflight import checks
 import curricula
 import presets
 import pretrain
@@ -39,8 +38,7 @@ def test_a_factor_that_nothing_acts_on_is_refused(flags, film, refused, monkeypa
     class WithFog(Setting):
         fog: float = 0.0
 
-    for module in (curricula, checks):
-        monkeypatch.setattr(module, "Setting", WithFog)
+    monkeypatch.setattr(curricula, "Setting", WithFog)
     monkeypatch.setitem(CURRICULA, "fog", lambda epoch, cfg: WithFog(fog=1 - epoch / cfg.epochs))
     refused(film, f"--curriculum fog {flags}", "fog = .* the same frames and the same views")
 
@@ -94,6 +92,10 @@ def test_halves_that_the_files_order_would_decide_are_refused(refused, tmp_path)
     refused(tmp_path / "data", "--curriculum complexity", "6\\d% of the frames have the median edge ratio, 0")
 
 
+def test_the_random_age_order_may_take_everybody(tmp_path):
+    assert call_script(pretrain, "--preset smoke --curriculum age --age-order random --dry-run --out", tmp_path)
+
+
 def test_ordinary_folder_names_are_not_adults(refused, film, tmp_path):
     for person in ("amy", "old", "tmp"):
         shutil.copytree(film / "a", tmp_path / "data" / person)
@@ -129,5 +131,5 @@ def test_an_unknown_key_in_a_recipe_is_refused(film, refused, monkeypatch):
 
 
 def test_the_small_presets_keep_the_published_key_momentum_and_refit_norms():
-    assert {presets.resolve(name, "demo").moco_m for name in ("moco", "temp-moco", "ess")} == {0.999}
+    assert {presets.resolve(name, "demo").own["moco_m"] for name in ("moco", "temp-moco", "ess")} == {0.999}
     assert [name for name, protocol in presets.PROTOCOLS.items() if protocol.refit_norms] == ["quick"]

@@ -6,34 +6,36 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import field, make_dataclass
+from dataclasses import field, make_dataclass, replace
 
 import numpy as np
 import pytest
 import torch
 from conftest import call_script, copy_of_the_code, edit, save_image, save_photos, settings, weights
 
-from visual_curricula.views import augment
-from visual_curricula.preflight import traces
-from visual_curricula.nets import encoders
-from visual_curricula.evaluation import scoring
+import data
 import linear_eval
 import models
 import presets
 import pretrain
-from visual_curricula.evaluation import probes
-from visual_curricula.runfolder import runs
-import training
-from visual_curricula.runfolder.identity import Stale, changed_parts
-from visual_curricula.machine.messages import UserError
+from curricula import Setting
 from study.__main__ import main as study
+from visual_curricula.evaluation import probes, scoring
+from visual_curricula.machine.messages import UserError
+from visual_curricula.nets import encoders
+from visual_curricula.preflight import traces
+from visual_curricula.runfolder import runs
+from visual_curricula.runfolder.identity import Stale, changed_parts
+from visual_curricula.runfolder.settings import Protocol
+from visual_curricula.views import pixels
 
 
 @pytest.fixture
 def train(film, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_photos(tmp_path / "photos", {"train": 8, "val": 4})
-    return lambda flags="": call_script(pretrain, "--preset smoke --epochs 7 --out run --data", film, flags)
+    yield lambda flags="": call_script(pretrain, "--preset smoke --epochs 7 --out run --data", film, flags)
+    pixels.blur_matrix.cache_clear()
 
 
 def scaled_loss(monkeypatch):
@@ -46,16 +48,18 @@ def frozen_key_encoder(monkeypatch):
 
 
 def falling_rate(monkeypatch):
-    monkeypatch.setattr(training, "learning_rate", lambda cfg, step: cfg.lr * (0.5 if step > 5 else 1))
+    monkeypatch.setattr(pretrain, "learning_rate", lambda cfg, step: cfg.lr * (0.5 if step > 5 else 1))
 
 
 def no_weight_decay(monkeypatch):
-    monkeypatch.setattr(training, "make_optimizer", lambda cfg, net: torch.optim.SGD(net.parameters(), cfg.lr, 0.9))
+    prepare = pretrain.prepare
+    monkeypatch.setattr(pretrain, "prepare", lambda cfg, device: prepare(replace(cfg, wd=0), device))
 
 
 def weaker_blur(monkeypatch):
-    blur_matrix = augment.blur_matrix
-    monkeypatch.setattr(augment, "blur_matrix", lambda kernel, size: blur_matrix(kernel // 4 * 2 + 1, size))
+    gaussian = pixels.gaussian_matrices
+    monkeypatch.setattr(pixels, "gaussian_matrices", lambda sigma, *rest: gaussian(0.8 * sigma, *rest))
+    pixels.blur_matrix.cache_clear()
 
 
 def other_activation(monkeypatch):
@@ -87,9 +91,14 @@ def test_afresh_moves_nothing_when_the_new_run_is_refused(train, tmp_path):
 
 @pytest.mark.parametrize("learner", presets.PAPER)
 def test_a_trace_survives_other_arithmetic(learner):
-    usual = traces.trace_learner(settings(learner))
+    def trace(seed):
+        return traces.trace_learner(
+            settings(learner, seed=seed), pretrain.prepare, pretrain.train, data.Loader, Setting()
+        )[0]
+
+    usual = trace(0)
     with torch.backends.mkldnn.flags(enabled=False):
-        assert changed_parts(usual, traces.trace_learner(settings(learner, seed=5))) == []
+        assert changed_parts(usual, trace(5)) == []
 
 
 def test_a_setting_that_is_newer_than_a_run_or_a_score_does_not_outdate_it(train, tmp_path, monkeypatch, capsys):
@@ -100,7 +109,7 @@ def test_a_setting_that_is_newer_than_a_run_or_a_score_does_not_outdate_it(train
     (tmp_path / "run/config.json").write_text(json.dumps(config))
     train()
     assert "nothing to do" in capsys.readouterr().err
-    longer = make_dataclass("Protocol", [("new", int, field(default=3))], bases=(presets.Protocol,), frozen=True)
+    longer = make_dataclass("Protocol", [("new", int, field(default=3))], bases=(Protocol,), frozen=True)
     monkeypatch.setattr(scoring, "Protocol", longer)
     monkeypatch.setitem(presets.PROTOCOLS, "quick", longer(**vars(presets.PROTOCOLS["quick"])))
     assert call_script(linear_eval, "run --data photos") == [first]

@@ -8,8 +8,11 @@ import torch
 import torchvision.transforms.v2.functional as TF
 from torchvision.transforms import RandomResizedCrop
 
-from visual_curricula.views import augment
+from curricula import Setting
 from presets import MOCO_V2
+from visual_curricula.views import augment
+from visual_curricula.views.factors import change_picture
+from visual_curricula.views.pixels import blur_matrix
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
@@ -44,7 +47,7 @@ def case(side, size, rotation=0.0, n=40):
 @pytest.mark.parametrize(("side", "size"), [(224, 224), (64, 32)])
 def test_batched_views_equal_torchvisions(side, size, device):
     frames, draws, expected = case(side, size)
-    views = augment.torch_views(torch.from_numpy(frames).to(device), draws, size).cpu().numpy()
+    views = augment.torch_views(torch.from_numpy(frames).permute(0, 3, 1, 2).to(device), draws, size).cpu().numpy()
     assert np.abs(views - expected).max() < 0.25
 
 
@@ -58,7 +61,7 @@ def test_opencv_views_equal_torchvisions_to_8_bit_rounding(side, size):
 
 def test_rotations_turn_as_torchvisions_do():
     frames, draws, expected = case(64, 64, rotation=90.0)
-    batched = augment.torch_views(torch.from_numpy(frames), draws, 64).numpy()
+    batched = augment.torch_views(torch.from_numpy(frames).permute(0, 3, 1, 2), draws, 64).numpy()
     single = np.stack([augment.opencv_view(frames[i], draws, i, 64) for i in range(len(frames))])
     for views in (batched, single):
         assert (np.abs(views - expected) > 10).mean() < 0.01
@@ -70,17 +73,19 @@ def test_the_curriculums_blur_is_opencvs_gaussian_and_comes_before_the_crop(kern
     expected = np.stack(
         [cv2.GaussianBlur(f, (kernel, kernel), 0.3 * ((kernel - 1) / 2 - 1) + 0.8) for f in frames / 1.0]
     )
-    assert np.abs(augment.blur_frame(frames[0], kernel) - expected[0]).max() < 0.51
+    assert np.abs(change_picture(frames[0], Setting(blur=kernel)) - expected[0]).max() < 0.51
     draws = augment.draw(np.random.default_rng(0), replace(MOCO_V2, jitter_p=0), np.full((2, 2), 224), 96)
-    views = augment.torch_views(torch.from_numpy(frames), draws, 96, kernel).numpy()
+    views = augment.torch_views(
+        torch.from_numpy(frames).permute(0, 3, 1, 2), draws, 96, blur_matrix(kernel, 224)
+    ).numpy()
     assert np.abs(views[1] - torchvision_view(expected[1].astype(np.float32), draws, 1, 96)).max() < 0.1
 
 
 def test_blur_scales_with_the_frame():
     frame = photos(1, 224)[0]
     small = cv2.resize(frame, (56, 56), interpolation=cv2.INTER_AREA)
-    expected = cv2.resize(augment.blur_frame(frame, 63), (56, 56), interpolation=cv2.INTER_AREA)
-    assert np.abs(augment.blur_frame(small, 63) / 1.0 - expected)[4:-4, 4:-4].max() <= 3
+    expected = cv2.resize(change_picture(frame, Setting(blur=63)), (56, 56), interpolation=cv2.INTER_AREA)
+    assert np.abs(change_picture(small, Setting(blur=63)) / 1.0 - expected)[4:-4, 4:-4].max() <= 3
 
 
 @pytest.mark.parametrize("shape", [(224, 224), (100, 400)])

@@ -13,14 +13,14 @@ import pytest
 from conftest import call_script, save_photos
 from PIL import Image
 
-from visual_curricula.evaluation import features
 import linear_eval
 import pretrain
-from visual_curricula.runfolder import runs
+from study.__main__ import main as study
+from visual_curricula.evaluation import features
+from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.contents import picture_key
 from visual_curricula.readers.media import read_image
-from visual_curricula.machine.messages import UserError
-from study.__main__ import main as study
+from visual_curricula.runfolder import runs
 
 
 @pytest.fixture(autouse=True)

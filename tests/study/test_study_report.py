@@ -10,13 +10,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from visual_curricula.machine.disk import read_json
 from study import charts, plan, published, report, sheets
 from study.grid import Study
 from study.inputs import Inputs
 from study.plan import Choice
 from study.result_tables import convergence, stage_drop
 from study.sheets import Table, Value
+from visual_curricula.machine.disk import read_json
 
 LEVELS = {"dev": 50, "anti": 40, "early": 50.5, "late": 50, "shuffled": 49}
 SPREADS = {"early": 0.01, "late": 0.01, "shuffled": 5}

@@ -15,9 +15,9 @@ from conftest import ROOT, call_script, weights
 
 import linear_eval
 import pretrain
-from visual_curricula.runfolder import runs
-from visual_curricula.machine.messages import UserError
 from study.__main__ import main as study
+from visual_curricula.machine.messages import UserError
+from visual_curricula.runfolder import runs
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_a_study_of_format_1_reports_and_trains_further_seeds_as_it_did_the_firs
     study(flags.split())
     job = "house-moco-complexity-dev-seed1"
     assert study(["--out", "study", "--job", job, "--precision", "float32", "--device", "cpu"]) == 0
-    assert runs.settings_of(stored / "study/runs" / job).moco_m == 0.99
+    assert runs.settings_of(stored / "study/runs" / job).own["moco_m"] == 0.99
     assert dev_row()["House objects (%): note"].startswith("not averaged")  # until the old score is made again
 
 

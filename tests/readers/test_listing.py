@@ -7,7 +7,16 @@ import re
 import pytest
 
 from visual_curricula.machine.messages import UserError
-from visual_curricula.readers.folders import Listing, age_group, alongside, find, is_saycam, lighting_names, natural_order, scan
+from visual_curricula.readers.folders import (
+    Listing,
+    age_group,
+    alongside,
+    find,
+    is_saycam,
+    lighting_names,
+    natural_order,
+    scan,
+)
 
 
 def folder_of(root, *names):

@@ -12,18 +12,17 @@ from conftest import call_script, run_script, same_weights, save_image, save_pho
 from PIL import Image
 from torchvision import transforms
 
-from visual_curricula.evaluation import cue_conflict
-from visual_curricula.nets import encoders
-from visual_curricula.evaluation import features
 import linear_eval
 import patch_pca
 import pretrain
-from visual_curricula.evaluation import probes
 import shape_bias
+from presets import PROTOCOLS
+from visual_curricula.evaluation import cue_conflict, features, probes
+from visual_curricula.machine.messages import UserError
+from visual_curricula.nets import batch_norm
 from visual_curricula.readers import labelled
 from visual_curricula.readers.media import Framing
-from visual_curricula.machine.messages import UserError
-from presets import PROTOCOLS, Augment
+from visual_curricula.runfolder.settings import Augment
 
 CPU = torch.device("cpu")
 
@@ -93,13 +92,13 @@ def test_dry_runs_are_passed_over_but_unfinished_ones_are_not(call, film, tmp_pa
 
 
 def test_the_probe_leaves_the_encoder_as_it_was(call, monkeypatch):
-    built, fold = [], encoders.fold_batch_norms
+    built, fold = [], batch_norm.fold_batch_norms
 
     def watched(encoder):
         built.append((fold(encoder), {key: value.clone() for key, value in encoder.state_dict().items()}))
         return encoder
 
-    monkeypatch.setattr("evaluation.fold_batch_norms", watched)
+    monkeypatch.setattr("visual_curricula.evaluation.scoring.fold_batch_norms", watched)
     call(linear_eval, "b --data photos --protocol sgd --epochs 2")
     encoder, before = built[-1]  # after the tiny one that identifies the code
     assert same_weights(encoder.state_dict(), before) and not encoder.training

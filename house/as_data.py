@@ -1,0 +1,39 @@
+"""The house as a run's training data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+import house
+from house.recordings import GROUPS, cast
+from house.route import wander
+from visual_curricula.machine.messages import UserError
+from visual_curricula.readers.folders import Listing, scan
+from visual_curricula.readers.frames import SAMPLE, Needs
+from visual_curricula.runfolder.settings import Config
+
+
+def list_frames(cfg: Config, needs: Needs, dry_run: bool) -> Listing:
+    """Render what is missing. A dry run renders a few frames, and lists each for those around it."""
+    if needs.ages:
+        if needs.lightings or needs.between:
+            raise UserError("the house's people are filmed under one lighting and at whole speeds only")
+        count = cfg.house_person_frames
+        listing = scan(
+            house.people(cfg.frame_size, frames=4 if dry_run else count, poses=needs.poses, edges=needs.edges)
+        )
+        picks = np.arange(count * len(listing.names) // 4) * 4 // count
+    else:
+        every = max(cfg.house_steps // SAMPLE, 1) if dry_run else 1
+        parts = {"lightings": needs.lightings, "between": needs.between, "edges": needs.edges}
+        listing = scan(house.walk(cfg.house_steps, cfg.frame_size, every=every, **parts))  # type: ignore[arg-type]
+        picks = np.minimum(np.arange(cfg.house_steps) // every, len(listing.names) - 2)
+    return replace(listing, names=[listing.names[i] for i in picks]) if dry_run else listing
+
+
+def all_poses(cfg: Config, needs: Needs, recordings: list[str]) -> np.ndarray:
+    """Every frame's pose, so that a dry run gives the run's own share of positives."""
+    if not needs.ages:
+        return house.poses(cfg.house_steps)
+    people = {person.name.split("/")[0]: person for person in cast(len(recordings) // len(GROUPS))}
+    return np.vstack([wander(cfg.house_person_frames, 0, people[r].gait, people[r].walker) for r in recordings])

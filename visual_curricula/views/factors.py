@@ -1,0 +1,104 @@
+"""Pixel factors: the fields of a curriculum's Setting that change what a frame looks like.
+
+Each is declared once, by `pixel_factor` in curricula.py. All other code goes through `pixel_factors`, and names none.
+Torch is imported only where it is used, so that the scripts' --help is instant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class PixelFactor:
+    name: str
+    neutral: Any
+    measure: Callable[[Tensor], Tensor]
+    apply: Callable[[Tensor, Tensor], Tensor] | None
+    along_axes: Callable[[Any, int], Tensor] | None
+    strengths: tuple[Any, ...]
+
+
+def pixel_factor(
+    neutral: Any,
+    apply: Callable[[Tensor, Tensor], Tensor] | None = None,
+    *,
+    measure: Callable[[Tensor], Tensor],
+    along_axes: Callable[[Any, int], Tensor] | None = None,
+    strengths: Sequence[Any] = (),
+) -> Any:
+    """A field of Setting that changes pixels. A frame whose value is `neutral` is left as it is.
+
+    `apply(frames, values)` takes (n, 3, size, size) frames in 0 to 1 with each one's value, (n, 1, 1, 1), and returns
+    the changed frames. A factor that is one matrix for both rows and columns, as blur is, gives
+    `along_axes(value, size)` instead, which costs nothing when it can be merged with the crop.
+    `measure(views)` gives one number for (n, 3, size, size) views in 0 to 1, which is logged under the function's name.
+    `strengths` are the values at which encoders are tested, from mild to strong.
+    """
+    assert (apply is None) != (along_axes is None), "a pixel factor needs either `apply` or `along_axes`"
+    factor = PixelFactor("", neutral, measure, apply, along_axes, tuple(strengths))
+    return field(default=neutral, metadata={"pixels": factor})
+
+
+def pixel_factors(setting: Any) -> list[PixelFactor]:
+    """Of the class Setting, or of one setting. They are applied in this order, which is that of the fields."""
+    return [replace(each.metadata["pixels"], name=each.name) for each in fields(setting) if each.metadata]
+
+
+def as_text(value: Any) -> str:
+    """Any factor's value in a table or a label. Several lightings are shown as their number."""
+    if isinstance(value, tuple):
+        return str(len(value))
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def change_frames(frames: Tensor, settings: Sequence[Any]) -> tuple[Tensor, Tensor | None]:
+    """(n, 3, size, size) frames in 0 to 255, each under its own setting, on any device.
+
+    If the last factor in use is a matrix, that is returned for the caller to apply: (size, size), or one a frame.
+    """
+    import torch
+
+    from visual_curricula.machine.hardware import to_device
+
+    matrices = None
+    for factor in pixel_factors(settings[0]):
+        values = [getattr(setting, factor.name) for setting in settings]
+        if values.count(factor.neutral) == len(values):
+            continue
+        frames, matrices = apply_matrices(frames, matrices), None
+        if factor.along_axes:
+            by_value = {value: factor.along_axes(value, frames.shape[-1]) for value in set(values)}
+            chosen = by_value[values[0]] if len(by_value) == 1 else torch.stack([by_value[each] for each in values])
+            matrices = to_device(chosen, frames.device)
+        elif factor.apply:
+            amounts = to_device(np.array(values, np.float32).reshape(-1, 1, 1, 1), frames.device)
+            changed = factor.apply(frames * (1 / 255), amounts).clamp(0, 1).mul_(255)
+            frames = torch.where(amounts == factor.neutral, frames, changed) if factor.neutral in values else changed
+    return frames, matrices
+
+
+def apply_matrices(frames: Tensor, matrices: Tensor | None) -> Tensor:
+    if matrices is None:
+        return frames
+    matrices = matrices if matrices.dim() == 2 else matrices[:, None]
+    return matrices.expand(*frames.shape[:2], -1, -1) @ frames.float() @ matrices.mT
+
+
+def change_picture(picture: np.ndarray, setting: Any) -> np.ndarray:
+    """`change_frames` for one square (size, size, 3) uint8 picture."""
+    import cv2
+    import torch
+
+    if setting is None or all(getattr(setting, each.name) == each.neutral for each in pixel_factors(setting)):
+        return picture
+    planes = torch.from_numpy(np.array(cv2.split(picture), np.float32))[None]
+    changed = apply_matrices(*change_frames(planes, [setting]))[0]
+    return cv2.merge([cv2.convertScaleAbs(plane) for plane in changed.contiguous().numpy()])
