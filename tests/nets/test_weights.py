@@ -194,7 +194,7 @@ def test_a_git_lfs_pointer_in_place_of_the_weights_is_called_so(path):
         checkpoints.load(path)
 
 
-@pytest.mark.parametrize("name", learners.LEARNERS)
+@pytest.mark.parametrize("name", presets.PAPER)
 def test_each_learners_checkpoint_gives_its_encoder_and_normalisation_without_a_word(path, name, capsys):
     cfg = presets.resolve(name, "smoke")
     learner = models.build(cfg)

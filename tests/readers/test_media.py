@@ -163,7 +163,7 @@ except UserError as error:
 def test_running_out_of_memory_in_any_library_names_the_picture(tmp_path):
     Image.new("1", (10000, 10000)).save(tmp_path / "huge.png")
     command = [sys.executable, "-c", UNDER_A_CAP, tmp_path / "huge.png"]
-    done = subprocess.run(command, cwd=Path(media.__file__).parent, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.stderr == ""
     assert done.stdout.count("not enough memory") == done.stdout.count("huge.png") == 4
 

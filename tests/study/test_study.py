@@ -44,7 +44,7 @@ def user_frames(folder, lightings=(), count=64):
 
 def test_the_paper_preset_plans_the_published_experiments():
     planned, _ = plan.make(Study("paper"), Choice(1))
-    assert settings(planned, "7/moco/movement/queue 65536", "dev").moco_k == 65_536
+    assert settings(planned, "7/moco/movement/queue 65536", "dev").own["moco_k"] == 65_536
     assert [
         settings(planned, block, "dev").epochs
         for block in ("4/temp-moco/complexity/", "8/temp-moco/complexity/doubled")
