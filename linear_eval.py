@@ -3,25 +3,41 @@
     python linear_eval.py RUN [RUN ...] [--data DIR] [--untrained]
 
 Each result goes to eval/NAME.json in its run folder, with the trained head beside it. The same command
-resumes, and skips what is scored already. evaluation.py does the work.
+resumes, and skips what is scored already.
 """
 
-import argparse
-from dataclasses import replace
+# From the top: the flags, the choice of labelled set and protocol, the scores, and the probe's training loop. Torch is
+# imported inside the functions that use it, so that --help and a mistyped flag are answered at once.
+from __future__ import annotations
 
-from presets import PROTOCOLS
+import argparse
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import curricula
+import presets
 from visual_curricula import flags
-from visual_curricula.evaluation import subjects
+from visual_curricula.evaluation import saved
 from visual_curricula.flags import ranged
-from visual_curricula.machine.disk import read_json
 from visual_curricula.machine.messages import UserError, exit_with, report
 from visual_curricula.runfolder.settings import Config, Protocol
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from visual_curricula.evaluation.features import Features
+    from visual_curricula.evaluation.results import Probe, Result
+    from visual_curricula.readers.labelled import Task
+
+SCRIPTS = Path(__file__).parent
 
 
 # fmt: off
 def make_parser() -> argparse.ArgumentParser:
     parser = flags.parser(__doc__)
-    subjects.add_flags(parser)
+    saved.add_flags(parser, presets.PRESETS)
     group = parser.add_argument_group("labelled set")
     add = group.add_mutually_exclusive_group().add_argument
     add("--data", type=flags.path, help="ImageNet, class folders, Toybox, UCF101, Something-Something v2 or CIFAR-10")
@@ -35,7 +51,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--name", type=flags.file_name, help="of the result; default: the set's, with any departure from the preset")
 
     add = parser.add_argument_group("probe").add_argument
-    add("--protocol", choices=PROTOCOLS, help="default: the run's preset picks one for images; hinge for clips")
+    add("--protocol", choices=presets.PROTOCOLS, help="default: the run's preset picks one for images; hinge for clips")
     add("--cache-views", type=ranged(int, 1, 1000), metavar="N",
         help="encode N augmented views of each image once, in place of a fresh one every epoch")
     add("--refit-norms", action=argparse.BooleanOptionalAction,
@@ -49,10 +65,51 @@ def make_parser() -> argparse.ArgumentParser:
 # fmt: on
 
 
+def main(argv: list[str]) -> None:
+    for result in run(flags.parse(make_parser(), argv)):
+        report(result)
+
+
+def run(args: argparse.Namespace) -> list[Result]:
+    """The result of each kept encoder, and then of each final one."""
+    if args.pattern and not args.data:
+        raise UserError("--pattern picks among the files of --data")
+    if args.test_blur and args.test_blur % 2 == 0:
+        raise UserError("--test-blur is a kernel size at 224 px, so it must be odd")
+    finals = saved.from_flags(args, presets.resolve, own_data=bool(args.data))
+    kept = [] if args.untrained else [each for final in finals for each in final.kept()]
+
+    from visual_curricula.evaluation import results, scoring
+
+    lines = []
+    for group in saved.groups(kept + finals):
+        task = labelled_set(args, group[0].cfg)
+        protocol, ending = choose_protocol(args, group[0].cfg, task.clip is not None)
+        name = args.name or task.name + ending
+        scoring.score(group, task, probe_of(protocol), name, args)
+        lines += [results.line(encoder, name) for encoder in group]
+    return lines
+
+
+def labelled_set(args: argparse.Namespace, cfg: Config) -> Task:
+    from visual_curricula.readers import labelled
+
+    asked_for_clips = bool(args.clips or args.labels != "category" or args.split)
+    clips = asked_for_clips or cfg.is_video
+    if args.data:
+        task = labelled.open_task(args.data, clips, args.labels, args.split, pattern=args.pattern)
+    else:
+        name = args.house or ("clips" if clips else "objects")
+        task = labelled.house_task(name, cfg.preset, cfg.image_size, args.labels, args.split)
+    if asked_for_clips and not task.clip:
+        raise UserError(f"--clips, --labels and --split are for clips, but {task.name} holds images")
+    return task
+
+
 def choose_protocol(args: argparse.Namespace, cfg: Config, clips: bool) -> tuple[Protocol, str]:
     """The protocol, and the ending of a result's name that tells it from the preset's own."""
     usual = "hinge" if clips else cfg.probe
-    protocol = PROTOCOLS[args.protocol or usual]
+    protocol = presets.PROTOCOLS[args.protocol or usual]
     changes = {name: getattr(args, name) for name in ("epochs", "batch_size", "lr", "cache_views")}
     changes = {name: value for name, value in changes.items() if value is not None}
     if changes and not protocol.epochs:
@@ -66,39 +123,75 @@ def choose_protocol(args: argparse.Namespace, cfg: Config, clips: bool) -> tuple
     refit = protocol.refit_norms if args.refit_norms is None else args.refit_norms
     if args.refit_norms or refit != protocol.refit_norms:
         departures.append("refit" if refit else "norefit")
-    ending = subjects.name_ending(args, protocol.name, protocol.name == usual, departures)
+    ending = saved.name_ending(args, protocol.name, protocol.name == usual, departures)
     ending += f"-blur{args.test_blur}" if args.test_blur else ""
     return replace(protocol, test_blur=args.test_blur, refit_norms=refit, **changes), ending
 
 
-def main(argv: list[str]) -> None:
-    args = flags.parse(make_parser(), argv)
-    if args.pattern and not args.data:
-        raise UserError("--pattern picks among the files of --data")
-    if args.test_blur and args.test_blur % 2 == 0:
-        raise UserError("--test-blur is a kernel size at 224 px, so it must be odd")
-    everyone = subjects.from_flags(args, own_data=bool(args.data), with_kept=True)
+def probe_of(protocol: Protocol) -> Probe:
+    """What the library needs of this script. It also runs `measure` on a tiny set, to notice when you edit it."""
+    from visual_curricula.evaluation.results import Probe
 
-    # The slow imports come only now that the flags are known to be good.
-    from visual_curricula.evaluation import scoring
-    from visual_curricula.readers import labelled
+    return Probe(protocol, measure, curricula.Setting(blur=protocol.test_blur), SCRIPTS)
 
-    for group in subjects.alike(everyone):
-        cfg = group[0].cfg
-        clips = bool(args.clips or cfg.is_video or args.labels != "category" or args.split)
-        if args.data:
-            task = labelled.open_task(args.data, clips, args.labels, args.split, pattern=args.pattern)
-        else:
-            name = args.house or ("clips" if clips else "objects")
-            task = labelled.house_task(name, cfg.preset, cfg.image_size, args.labels, args.split)
-        if not task.clip and (args.clips or args.labels != "category" or args.split):
-            raise UserError(f"--clips, --labels and --split are for clips, but {task.name} holds images")
-        protocol, ending = choose_protocol(args, cfg, task.clip is not None)
-        name = args.name or task.name + ending
-        scoring.score(group, task, protocol, name, args)
-        for subject in group:
-            path = subject.result(name)
-            report({"run": str(subject.folder), "name": path.stem, **read_json(path)})
+
+def measure(
+    protocol: Protocol, features: Features, heads: list[nn.Linear], checkpoint_seconds: float
+) -> Iterator[tuple[int, nn.Linear, Result]]:
+    """The index, head and scores of each encoder in this process's share. Given `heads`, none is trained."""
+    from visual_curricula.evaluation import probes
+    from visual_curricula.machine import processes
+
+    device, train_labels, test_labels = features.frozen.device, features.train_split.labels, features.test_split.labels
+    curves = None
+    if protocol.epochs and not heads:
+        heads, curves = train_heads(protocol, features, checkpoint_seconds)
+    for i in range(processes.rank(), len(features.test), processes.world()):
+        train, test = features.train[i], features.test[i]  # (n, width)
+        head = heads[i] if heads else probes.solve(protocol, train, train_labels, features.classes, device)
+        scores: Result = probes.accuracy(head, test, test_labels)
+        scores["retrieval"] = probes.retrieval(train, train_labels, test, test_labels, device)
+        if curves:
+            scores["curve"] = curves[i]
+        yield i, head, scores
+
+
+def learning_rate(protocol: Protocol, epoch: int) -> float:
+    drops = sum(epoch >= round(share * protocol.epochs) for share in protocol.drops)
+    return protocol.lr * protocol.drop**drops
+
+
+def train_heads(protocol: Protocol, features: Features, checkpoint_seconds: float) -> tuple[list[nn.Linear], list[Any]]:
+    """The loop of the published probes, for all encoders at once. Returns each one's head, and its test scores."""
+    import torch
+    import torch.nn.functional as F
+
+    from visual_curricula.evaluation import probes
+
+    heads = [probes.new_head(each.shape[1], features.classes, features.frozen.device) for each in features.test]
+    all_heads = torch.nn.ModuleList(heads)
+    optimizer: torch.optim.Optimizer
+    if protocol.name == "sgd":
+        optimizer = torch.optim.SGD(all_heads.parameters(), protocol.lr, momentum=0.9, fused=True)
+    else:
+        optimizer = torch.optim.Adam(all_heads.parameters(), protocol.lr, fused=True)
+    log = probes.ProbeLog(protocol, features, all_heads, optimizer)
+
+    steps = probes.steps_from(log.step, protocol, len(features.train_split))
+    for epoch, inputs, labels in features.batches(steps):  # inputs: (batch, width) for each encoder
+        optimizer.param_groups[0]["lr"] = learning_rate(protocol, epoch)
+        losses = [F.cross_entropy(head(x), labels) for head, x in zip(heads, inputs, strict=True)]
+
+        optimizer.zero_grad()
+        torch.stack(losses).sum().backward()
+        optimizer.step()
+
+        epoch_ended = log.add_step()
+        if epoch_ended and ((epoch + 1) % 5 == 0 or epoch + 1 == protocol.epochs):
+            pairs = zip(heads, features.test, strict=True)
+            log.add_test(epoch + 1, [probes.accuracy(head, x, features.test_split.labels) for head, x in pairs])
+        log.save_every(checkpoint_seconds)
+    return heads, log.curves
 
 
 if __name__ == "__main__":

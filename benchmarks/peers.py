@@ -21,8 +21,8 @@ import house
 import linear_eval
 from benchmarks import ours
 from benchmarks.work import Work
+from linear_eval import learning_rate
 from presets import MOCO_V2, PROTOCOLS
-from visual_curricula.evaluation.probes import learning_rate
 from visual_curricula.machine import hardware
 from visual_curricula.machine.disk import cache_root
 from visual_curricula.nets.encoders import initial_encoder

@@ -17,7 +17,8 @@ import patch_pca
 import pretrain
 import shape_bias
 from presets import PROTOCOLS
-from visual_curricula.evaluation import cue_conflict, features, probes
+from visual_curricula.evaluation import cue_conflict, examples, frozen, probes
+from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.machine.messages import UserError
 from visual_curricula.nets import batch_norm
 from visual_curricula.readers import labelled
@@ -59,7 +60,7 @@ def test_kept_final_and_untrained_encoders_are_each_scored_once(call, tmp_path, 
     final = json.loads((tmp_path / "a/eval/photos.json").read_text())
     assert final["top1"] > 2 * 100 / 3 and final["n_test"] == 21 and final["protocol"]["name"] == "quick"
     assert weights(tmp_path / "a/eval", "photos.pt")["classes"] == ["blocks1", "blocks24", "blocks4"]
-    monkeypatch.setattr(features, "views_of", None)
+    monkeypatch.setattr(frozen, "views_of", None)
     assert call(linear_eval, "a --data photos") == results[:3]
     (tmp_path / "photos/val/blocks1/0.png").unlink()
     with pytest.raises(UserError, match="another task"):
@@ -67,8 +68,8 @@ def test_kept_final_and_untrained_encoders_are_each_scored_once(call, tmp_path, 
 
 
 def test_runs_scored_together_share_each_decoding_and_score_as_they_do_alone(call, tmp_path, monkeypatch):
-    reads, read = [], features.read_image
-    monkeypatch.setattr(features, "read_image", lambda *args: reads.append(args) or read(*args))
+    reads, read = [], examples.read_image
+    monkeypatch.setattr(examples, "read_image", lambda *args: reads.append(args) or read(*args))
     flags = "--data photos --protocol adam --epochs 2 -b 16 --name "
     call(linear_eval, f"b {flags} alone")
     assert len(reads) == 21 + 3 * 39
@@ -98,15 +99,15 @@ def test_the_probe_leaves_the_encoder_as_it_was(call, monkeypatch):
         built.append((fold(encoder), {key: value.clone() for key, value in encoder.state_dict().items()}))
         return encoder
 
-    monkeypatch.setattr("visual_curricula.evaluation.scoring.fold_batch_norms", watched)
+    monkeypatch.setattr("visual_curricula.evaluation.frozen.fold_batch_norms", watched)
     call(linear_eval, "b --data photos --protocol sgd --epochs 2")
     encoder, before = built[-1]  # after the tiny one that identifies the code
     assert same_weights(encoder.state_dict(), before) and not encoder.training
 
 
 def test_the_published_probes_follow_their_schedules_and_report_the_last_test(call):
-    assert [probes.learning_rate(PROTOCOLS["sgd"], e) for e in (29, 30, 39, 40)] == pytest.approx([30, 3, 3, 0.3])
-    assert [probes.learning_rate(PROTOCOLS["adam"], e) for e in (22, 23, 24)] == pytest.approx([5e-4, 1e-4, 2e-5])
+    assert [linear_eval.learning_rate(PROTOCOLS["sgd"], e) for e in (29, 30, 39, 40)] == pytest.approx([30, 3, 3, 0.3])
+    assert [linear_eval.learning_rate(PROTOCOLS["adam"], e) for e in (22, 23, 24)] == pytest.approx([5e-4, 1e-4, 2e-5])
     (result,) = call(linear_eval, "b --data photos --preset paper --cache-views 2")
     assert [point["epoch"] for point in result["curve"]] == list(range(5, 51, 5))
     assert result["top1"] == result["curve"][-1]["top1"] and result["name"] == "photos-sgd-cacheviews2"
@@ -117,16 +118,18 @@ def test_the_published_probes_follow_their_schedules_and_report_the_last_test(ca
 def test_a_killed_probe_resumes_to_the_same_head(cached, call, tmp_path, monkeypatch):
     flags = f"b --data photos --protocol sgd --lr 0.1 --epochs 6 -b 16 --checkpoint-seconds 0 {cached} --name "
     (unbroken,) = call(linear_eval, flags + "unbroken")
-    steps, rate = [], probes.learning_rate
+    steps, rate = [], linear_eval.learning_rate
 
     def dying(*args):
-        if sys._getframe(1).f_locals["labels"].size == 39:  # and not the tiny probe that identifies the code
+        if (
+            sys._getframe(1).f_locals["features"].train_split.labels.size == 39
+        ):  # and not the tiny probe that identifies the code
             steps.append(args)
             if len(steps) == 17:
                 raise KeyboardInterrupt
         return rate(*args)
 
-    monkeypatch.setattr(probes, "learning_rate", dying)
+    monkeypatch.setattr(linear_eval, "learning_rate", dying)
     with pytest.raises(KeyboardInterrupt):
         call(linear_eval, flags + "broken")
     assert call(linear_eval, flags + "broken")[0]["curve"] == unbroken["curve"] and len(steps) == 18 + 1
@@ -157,7 +160,7 @@ def test_a_probe_that_turns_nan_stops(call):
 def test_a_truncated_image_is_named_before_any_probe_step(call, tmp_path, monkeypatch):
     broken = tmp_path / "photos/train/blocks24/7.png"
     broken.write_bytes(broken.read_bytes()[:500])
-    monkeypatch.setattr(probes, "descend", None)
+    monkeypatch.setattr(linear_eval, "train_heads", None)
     with pytest.raises(UserError, match=r"blocks24/7\.png"):
         call(linear_eval, "b --data photos --protocol sgd")
 
@@ -190,7 +193,7 @@ def test_the_plain_view_is_torchvisions_resize_256_and_crop_224(tmp_path):
     for name in ("a/0", "a/1", "b/0"):
         save_image(tmp_path / f"{name}.png", scene(np.random.default_rng(0), 500, 25)[:375])
     task = labelled.open_task(tmp_path)
-    view = features.views_of(features.open_split(task, task.test, settings(preset="paper")), np.zeros(1, int), [0])
+    view = examples.views_of(examples.open_split(task, task.test, settings(preset="paper")), np.zeros(1, int), [0])
     expected = transforms.CenterCrop(224)(transforms.Resize(256)(Image.open(tmp_path / "a/0.png")))
     assert np.abs(view[0, 0, 0] / 1.0 - np.asarray(expected)).max() <= 2
 
@@ -253,9 +256,10 @@ def test_refitted_norms_forget_the_statistics_that_training_left_and_change_no_f
 
 def test_refitted_statistics_are_those_of_the_plain_views():
     pictures = np.random.default_rng(0).integers(0, 100, (128, 16, 16, 3), dtype=np.uint8)
-    split = features.Split(np.zeros(128), lambda i: [pictures[i]], Framing(16, 16))
-    norm, recipe = torch.nn.BatchNorm2d(3).eval(), Augment(mean=(0, 0, 0), std=(1, 1, 1))
-    features.refit_norms(features.Encoders([norm], [3], [recipe], torch.device("cpu"), "float32", 0), split)
+    split = examples.Split(np.zeros(128), lambda i: [pictures[i]], Framing(16, 16))
+    encoder = frozen.Encoder(SavedEncoder(None, settings(augment=Augment(mean=(0, 0, 0), std=(1, 1, 1))), None, 0))
+    encoder.network = norm = torch.nn.BatchNorm2d(3).eval()
+    frozen.refit_norms(frozen.FrozenEncoders([encoder], CPU, "float32", 0), split)
     assert norm.running_mean.numpy() == pytest.approx((pictures / 255).mean((0, 1, 2)), rel=1e-4)
     assert norm.running_var.numpy() == pytest.approx((pictures / 255).var((0, 1, 2)), rel=1e-3)
 
@@ -317,8 +321,8 @@ def test_real_stimuli_need_an_imagenet_head_and_reach_it_uncropped(call, tmp_pat
     state = torchvision.models.resnet18().state_dict()
     state["fc.bias"][499] = 1000
     torch.save(state, "knives.pt")
-    seen, views_of = [], features.views_of
-    monkeypatch.setattr(features, "views_of", lambda *args: seen.append(views_of(*args)) or seen[-1])
+    seen, views_of = [], examples.views_of
+    monkeypatch.setattr(frozen, "views_of", lambda *args: seen.append(views_of(*args)) or seen[-1])
     (result,) = call(shape_bias, "--pretrained knives.pt --arch resnet18 --out knives --stimuli stimuli")
     assert (result["shape"], result["texture"], result["n_test"]) == (1, 2, 3) and (seen[0] == picture).all()
 

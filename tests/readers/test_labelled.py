@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from conftest import settings
 
-from visual_curricula.evaluation.features import open_split, read_clip
+from visual_curricula.evaluation.examples import open_split, read_clip
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers import labelled
 

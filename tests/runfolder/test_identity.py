@@ -20,7 +20,7 @@ import presets
 import pretrain
 from curricula import Setting
 from study.__main__ import main as study
-from visual_curricula.evaluation import probes, scoring
+from visual_curricula.evaluation import probes, results
 from visual_curricula.machine.messages import UserError
 from visual_curricula.nets import encoders
 from visual_curricula.preflight import traces
@@ -110,7 +110,7 @@ def test_a_setting_that_is_newer_than_a_run_or_a_score_does_not_outdate_it(train
     train()
     assert "nothing to do" in capsys.readouterr().err
     longer = make_dataclass("Protocol", [("new", int, field(default=3))], bases=(Protocol,), frozen=True)
-    monkeypatch.setattr(scoring, "Protocol", longer)
+    monkeypatch.setattr(results, "Protocol", longer)
     monkeypatch.setitem(presets.PROTOCOLS, "quick", longer(**vars(presets.PROTOCOLS["quick"])))
     assert call_script(linear_eval, "run --data photos") == [first]
 
@@ -145,7 +145,7 @@ def test_a_score_is_of_the_pixels_and_not_of_the_files_names_and_sizes(train, tm
 def test_an_edited_probe_or_encoder_gets_no_stored_score(train, monkeypatch):
     train()
     (first,) = call_script(linear_eval, "run --data photos")
-    monkeypatch.setattr(scoring, "source_digest", lambda _: "after an edit")
+    monkeypatch.setattr(results, "source_digest", lambda _: "after an edit")
     assert call_script(linear_eval, "run --data photos") == [first]
     with monkeypatch.context() as patch:
         patch.setattr(probes, "accuracy", lambda *_: {"top1": 50.0, "top5": 100.0})

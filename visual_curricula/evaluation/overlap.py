@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from visual_curricula.evaluation.subjects import Subject
+from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.machine.messages import UserError, say
 from visual_curricula.readers.contents import file_keys, pixels_key
 from visual_curricula.readers.folders import VIDEOS, Listing
@@ -36,7 +36,7 @@ def fingerprint(keys: np.ndarray, *labels: object) -> str:
 
 
 @dataclass(frozen=True)
-class Contents:
+class TaskKeys:
     task: Task
     train: np.ndarray  # (n, 2) keys
     test: np.ndarray
@@ -50,35 +50,35 @@ class Contents:
         return {"name": task.name, "layout": task.layout, "fingerprint": whole, "classes": len(task.classes)}
 
 
-def contents_of(task: Task) -> Contents:
-    return Contents(task, keys_of(task, task.train), keys_of(task, task.test))
+def task_keys(task: Task) -> TaskKeys:
+    return TaskKeys(task, keys_of(task, task.train), keys_of(task, task.test))
 
 
-def seen_in_pretraining(subject: Subject, keys: np.ndarray) -> np.ndarray | None:
+def seen_in_pretraining(saved: SavedEncoder, keys: np.ndarray) -> np.ndarray | None:
     """(n,) bool, or None where nobody recorded what the encoder was trained on."""
-    if subject.weights is None:
+    if saved.weights is None:
         return np.zeros(len(keys), bool)
-    record = next((path for folder in subject.weights.parents[:2] if (path := folder / "seen.npy").exists()), None)
+    record = next((path for folder in saved.weights.parents[:2] if (path := folder / "seen.npy").exists()), None)
     return np.isin(keys[:, 1], np.load(record)) if record else None
 
 
 def check_overlap(
-    subject: Subject, root: Path, files: list[str], test: np.ndarray, train: np.ndarray, allowed: bool
+    saved: SavedEncoder, root: Path, files: list[str], test: np.ndarray, train: np.ndarray, allowed: bool
 ) -> dict[str, Any]:
     """Count the test files with a copy in pretraining or among the probe's, and refuse more than a few."""
-    pretraining, probe = seen_in_pretraining(subject, test), np.isin(test[:, 1], train[:, 1])
+    pretraining, probe = seen_in_pretraining(saved, test), np.isin(test[:, 1], train[:, 1])
     copied = probe if pretraining is None else probe | pretraining
     leaked = bool(copied.mean() > MOST_COPIES)
     if pretraining is None:
-        say(f"note: there is no record of what {subject.weights} was trained on, so it may have seen the test set")
+        say(f"note: there is no record of what {saved.weights} was trained on, so it may have seen the test set")
     if copied.any():
         in_pretraining = pretraining is not None and pretraining.sum() >= probe.sum()
-        where = f"{subject.folder} was pretrained on" if in_pretraining else "the probe would train on"
+        where = f"{saved.folder} was pretrained on" if in_pretraining else "the probe would train on"
         found = (
             f"{copied.sum():,} of the {len(files):,} test examples, such as {root / files[copied.argmax()]}, are "
             f"files that {where}, or copies of them"
         )
-        if leaked and not allowed and subject.run_format != 1:
+        if leaked and not allowed and saved.run_format != 1:
             fix = "Remove the copies"
             if in_pretraining:
                 fix = "Test on other files or, if one folder serves both, train with pretrain.py --hold-out"

@@ -2,16 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from visual_curricula.evaluation.features import Features, Step
 from visual_curricula.machine import processes
-from visual_curricula.machine.hardware import to_device
 from visual_curricula.machine.messages import Progress, UserError, say
 from visual_curricula.runfolder import checkpoints
 from visual_curricula.runfolder.settings import Protocol
@@ -19,7 +19,6 @@ from visual_curricula.seeds import random_stream
 
 RETRIEVAL_KS = (1, 5, 10, 20, 50)
 CHUNK = 8192
-Step = tuple[int, np.ndarray]  # an epoch, and a batch's rows
 
 
 def chunks(features: np.ndarray, device: torch.device, size: int = CHUNK) -> Iterator[Tensor]:
@@ -69,14 +68,15 @@ def solve(
     n, width = features.shape
     mean = torch.stack([chunk.double().sum(0) for chunk in chunks(features, device)]).sum(0).float() / n
     std = (torch.stack([(chunk - mean).square().sum(0) for chunk in chunks(features, device)]).sum(0) / n).sqrt()
-    scale = torch.where(std > 1e-6 * std.max(), 1 / std, 0)  # a unit that never moves says nothing
+    scale = torch.where(std > 1e-6 * std.max(), 1 / std, 0)  # a constant feature is left out
 
     def standardised() -> Iterable[tuple[Tensor, Tensor]]:
         return zip(((x - mean) * scale for x in chunks(features, device)), chunks(labels, device), strict=True)
 
     kept = list(standardised()) if features.nbytes < 2**30 else None
     head = nn.Linear(width, classes, device=device)
-    nn.init.zeros_(head.weight), nn.init.zeros_(head.bias)
+    nn.init.zeros_(head.weight)
+    nn.init.zeros_(head.bias)
     iterations, l2 = (500, protocol.l2) if protocol.name == "hinge" else (100, protocol.l2 / n)
     optimizer = torch.optim.LBFGS(
         head.parameters(), max_iter=iterations, history_size=10, tolerance_change=1e-7, line_search_fn="strong_wolfe"
@@ -99,8 +99,18 @@ def solve(
     return head
 
 
-def learning_rate(protocol: Protocol, epoch: int) -> float:
-    return protocol.lr * protocol.drop ** sum(epoch >= round(share * protocol.epochs) for share in protocol.drops)
+def new_head(width: int, classes: int, device: torch.device) -> nn.Linear:
+    head = nn.Linear(width, classes)
+    nn.init.normal_(head.weight, std=0.01, generator=torch.Generator().manual_seed(0))
+    nn.init.zeros_(head.bias)
+    return head.to(device)
+
+
+def as_head(state: dict[str, Any], device: torch.device) -> nn.Linear:
+    classes, width = state["weight"].shape
+    head = nn.Linear(width, classes, device=device)
+    head.load_state_dict({key: state[key] for key in ("weight", "bias")})
+    return head
 
 
 def steps_from(start: int, protocol: Protocol, n: int) -> Iterator[Step]:
@@ -111,60 +121,49 @@ def steps_from(start: int, protocol: Protocol, n: int) -> Iterator[Step]:
             yield epoch, order[step * protocol.batch_size :][: protocol.batch_size]
 
 
-def descend(
-    protocol: Protocol,
-    heads: nn.ModuleList,
-    features_of: Callable[[Iterator[Step]], Iterator[list[Tensor]]],
-    labels: np.ndarray,
-    test: Callable[[], list[dict[str, float]]],
-    checkpoint: Path,
-    checkpoint_seconds: float,
-) -> list[list[dict[str, float]]]:
-    """The published probes, for all heads at once. Returns each head's test scores, every 5 epochs and at the end.
+class ProbeLog:
+    """A probe's progress, its test scores so far, and its checkpoint. It starts from the checkpoint if there is one."""
 
-    `features_of` gives each step's features, whole, to every process, so that all train the same heads.
-    """
-    optimizer: torch.optim.Optimizer = (
-        torch.optim.SGD(heads.parameters(), protocol.lr, momentum=0.9, fused=True)
-        if protocol.name == "sgd"
-        else torch.optim.Adam(heads.parameters(), protocol.lr, fused=True)
-    )
-    done, curves = 0, [[] for _ in heads]  # type: ignore[var-annotated]
-    if checkpoint.exists():
-        state = checkpoints.load(checkpoint)
-        heads.load_state_dict(state["heads"])
-        optimizer.load_state_dict(state["optimizer"])
-        done, curves = state["step"], state["curves"]
-    processes.barrier()
-    first, per_epoch = processes.rank() == 0, math.ceil(len(labels) / protocol.batch_size)
-    progress = Progress("probe steps", protocol.epochs * per_epoch, done, every=10.0 if first else math.inf)
-    saved = time.monotonic()
-    batches = features_of(steps_from(done, protocol, len(labels)))
-    for (epoch, rows), features in zip(steps_from(done, protocol, len(labels)), batches, strict=True):
-        optimizer.param_groups[0]["lr"] = learning_rate(protocol, epoch)
-        targets = to_device(labels[rows], features[0].device)
-        optimizer.zero_grad()
-        torch.stack(
-            [F.cross_entropy(head(x), targets) for head, x in zip(heads, features, strict=True)]
-        ).sum().backward()
-        optimizer.step()
-        done += 1
-        progress.advance()
+    def __init__(
+        self, protocol: Protocol, features: Features, heads: nn.ModuleList, optimizer: torch.optim.Optimizer
+    ) -> None:
+        self.protocol, self.heads, self.optimizer = protocol, heads, optimizer
+        self.path, self.saved, self.step = features.folder / "probe.pt", time.monotonic(), 0
+        self.curves: list[list[dict[str, float]]] = [[] for _ in heads]
+        if self.path.exists():
+            state = checkpoints.load(self.path)
+            heads.load_state_dict(state["heads"])
+            optimizer.load_state_dict(state["optimizer"])
+            self.step, self.curves = state["step"], state["curves"]
+        processes.barrier()
+        self.steps_per_epoch = math.ceil(len(features.train_split) / protocol.batch_size)
+        every = 10.0 if processes.rank() == 0 else math.inf
+        self.progress = Progress("probe steps", protocol.epochs * self.steps_per_epoch, self.step, every)
+
+    def add_step(self) -> bool:
+        """Returns whether the step ended an epoch."""
+        self.step += 1
+        self.progress.advance()
         processes.exit_if_orphaned()
+        if self.step % self.steps_per_epoch:
+            return False
+        self.require_finite_heads()
+        return True
 
-        saving, ending = first and time.monotonic() - saved >= checkpoint_seconds, done % per_epoch == 0
-        if (saving or ending) and not all(weight.isfinite().all() for weight in heads.parameters()):
-            raise UserError(f"the probe became NaN or infinite in epoch {epoch + 1}: lower --lr from {protocol.lr:g}")
-        if ending and ((epoch + 1) % 5 == 0 or epoch + 1 == protocol.epochs):
-            for curve, scores in zip(curves, test(), strict=True):
-                curve.append({"epoch": epoch + 1, **scores})
-            if first:
-                say(
-                    f"probe epoch {epoch + 1}/{protocol.epochs}: top-1 "
-                    + " ".join(f"{c[-1]['top1']:.2f}" for c in curves)
-                )
-        if saving:
-            state = {"heads": heads.state_dict(), "optimizer": optimizer.state_dict(), "step": done, "curves": curves}
-            checkpoints.save(checkpoint, state)
-            saved = time.monotonic()
-    return curves
+    def add_test(self, epoch: int, scores: list[dict[str, float]]) -> None:
+        for curve, each in zip(self.curves, scores, strict=True):
+            curve.append({"epoch": epoch, **each})
+        if processes.rank() == 0:
+            say(f"probe epoch {epoch}/{self.protocol.epochs}: top-1 " + " ".join(f"{x['top1']:.2f}" for x in scores))
+
+    def save_every(self, seconds: float) -> None:
+        if processes.rank() == 0 and time.monotonic() - self.saved >= seconds:
+            self.require_finite_heads()
+            state = {"heads": self.heads.state_dict(), "optimizer": self.optimizer.state_dict()}
+            checkpoints.save(self.path, state | {"step": self.step, "curves": self.curves})
+            self.saved = time.monotonic()
+
+    def require_finite_heads(self) -> None:
+        if not all(weight.isfinite().all() for weight in self.heads.parameters()):
+            epoch = math.ceil(self.step / self.steps_per_epoch)
+            raise UserError(f"the probe became NaN or infinite in epoch {epoch}: lower --lr from {self.protocol.lr:g}")

@@ -155,6 +155,10 @@ def _decode(file: IO[bytes], short_side: int | None) -> np.ndarray:
         _require_end(file)
     if short_side:
         image.draft(None, (2 * short_side, 2 * short_side))
+    return upright_rgb(image)
+
+
+def upright_rgb(image: Image.Image) -> np.ndarray:
     image.load()  # which turns a TIFF, and then drops its tag
     turn = None
     with suppress(Exception):  # a viewer shows a picture with unreadable EXIF as it is stored
