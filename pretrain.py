@@ -212,6 +212,8 @@ def checked_run(
 
     same_learner = stored and stored["learner"] == args.learner
     planned = planned_settings(args, runs.choices_kept(stored) if stored and same_learner else None)
+    if stored and list(planned.speeds) == stored["speeds"]:  # 2 and 2.0 are one speed, but give two digests
+        planned = replace(planned, speeds=tuple(stored["speeds"]))
     if stored:
         runs.require_same_settings(run, planned, curricula.schedule_digest(planned))
         if args.dry_run:

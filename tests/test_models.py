@@ -15,6 +15,7 @@ from presets import PAPER
 from pretrain import learning_rate
 from visual_curricula.nets.batch_norm import GroupedBatchNorm, fold_batch_norms
 from visual_curricula.nets.encoders import image_encoder, initial_encoder
+from visual_curricula.runfolder.settings import plain
 
 
 def yaw_poses(x, degrees):
@@ -152,7 +153,7 @@ def test_the_untrained_baseline_is_where_the_run_starts(learner):
 
 def test_the_paper_preset_holds_the_appendices_recipes():
     names = ("arch", "epochs", "batch_size", "lr", "wd", "moco_k", "moco_m", "moco_dim", "cos")
-    recipes = {name: tuple(getattr(settings(name, "paper"), n) for n in names) for name in ("ess", "temp-moco", "byol")}
+    recipes = {name: tuple(map(plain(settings(name, "paper")).get, names)) for name in ("ess", "temp-moco", "byol")}
     assert recipes == {
         "ess": ("resnet50", 200, 192, 0.3, 1e-4, 4096, 0.999, 128, False),
         "temp-moco": ("resnext50_32x4d", 12, 192, 0.015, 1e-4, 65_536, 0.999, 128, False),

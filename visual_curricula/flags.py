@@ -53,6 +53,8 @@ def add_like(
     group: Any, name: str, example: Any, low: float = -1e30, high: float = 1e30, help: str | None = None
 ) -> None:
     """Add a flag that takes values of the same kind as `example`. Its default is None."""
+    if spelled(name) in group._option_string_actions:
+        raise UserError(f"a recipe sets {name}, which is no setting but the name of a flag: mend it in presets.py")
     if isinstance(example, bool):
         group.add_argument(spelled(name), action=argparse.BooleanOptionalAction, help=help)
         return

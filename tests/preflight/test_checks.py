@@ -125,9 +125,10 @@ def test_a_flag_given_twice_is_refused(flags):
         pretrain.main(flags.split())
 
 
-def test_an_unknown_key_in_a_recipe_is_refused(film, refused, monkeypatch):
-    monkeypatch.setitem(presets.PAPER, "moco", presets.PAPER["moco"] | {"learning_rate": 1.0})
-    refused(film, "", "learning_rate")
+@pytest.mark.parametrize("key", ["learning_rate", "temperature"])
+def test_a_key_of_a_recipe_that_nothing_reads_is_refused(key, film, refused, monkeypatch):
+    monkeypatch.setitem(presets.PAPER, "moco", presets.PAPER["moco"] | {key: 1.0})
+    refused(film, "", key)
 
 
 def test_the_small_presets_keep_the_published_key_momentum_and_refit_norms():

@@ -44,8 +44,9 @@ def write_config(run: Path, cfg: Config, about: dict[str, Any]) -> None:
 
 def write_seen(run: Path, keys: np.ndarray) -> None:
     """The keys of the files that the run trains on, by which an evaluation finds copies among its test images."""
-    with replacing(run / "seen.npy") as file:
-        np.save(file, keys)
+    if len(keys):  # a dry run has read too few to tell
+        with replacing(run / "seen.npy") as file:
+            np.save(file, keys)
 
 
 def say_what_it_is(run: Path, device: str) -> None:
