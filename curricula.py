@@ -1,23 +1,29 @@
-"""Curricula: pure functions from the epoch to a setting, and the five modes that order them.
+"""Curricula: pure functions from the epoch to a setting, and the modes that order them.
 
 To add one, write a function like `complexity`, under @curriculum. Write the developmental order only: the other
 modes follow from it. To change the pixels in a new way, add a `pixel_factor` to Setting.
 """
 
 import hashlib
+from bisect import bisect_right
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from math import floor, log
+from itertools import accumulate
+from math import exp, floor, log
+from typing import Any
 
 import numpy as np
 
+import presets
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.folders import DEFAULT_LIGHTING
 from visual_curricula.runfolder.settings import Config
 from visual_curricula.views import pixels
-from visual_curricula.views.factors import pixel_factor
+from visual_curricula.views.factors import PixelFactor, pixel_factor, pixel_factors
+from visual_curricula.views.pixels import Sigma
 
-MODES = ("dev", "anti", "early", "late", "shuffled")
+MODES = ("dev", "anti", "early", "late", "shuffled", "mixed")
 SKYBOXES = (  # section 4.3.3, from most to least like the default
     "whipple_creek_gazebo",
     "small_hangar_01",
@@ -29,23 +35,37 @@ SKYBOXES = (  # section 4.3.3, from most to least like the default
     "kiara_1_dawn",
     "mosaic_tunnel",
 )
-AGE_ORDERS = {
-    "infant": ("g0", "g1", "g2"),
-    "random": ("random", "random", "random"),
-    "adult": ("adult", "adult", "adult"),
-    "adult-first": ("adult", "g1", "g2"),
-}
+AGE_ORDERS = ("infant", "random", "adult", "adult-first")
+CATDIET_STAGES = (  # its epochs of 30, its sigma at 224 px, and the middle of its range of colour
+    (10, 4, 0.28),
+    (6, 3, 0.44),
+    (1, 2, 0.44),
+    (5, 2, 0.60),
+    (1, 1, 0.60),
+    (2, 1, 0.76),
+    (3, 0, 0.76),
+    (2, 0, 0.92),
+)
 
 
 @dataclass(frozen=True)
 class Setting:
     """What the model sees during a step. Each field is a factor, and its default is the neutral value."""
 
-    # R: the Gaussian kernel's size at 224 px, odd; 0 is sharp
-    blur: int = pixel_factor(0, along_axes=pixels.blur_matrix, measure=pixels.sharpness)
+    # R, the Gaussian kernel's size at 224 px, which is odd; or Sigma(pixels at 224 px). 0 is sharp.
+    blur: int | Sigma = pixel_factor(
+        0, along_axes=pixels.blur_matrix, measure=pixels.sharpness, strengths=(17, 33, 63, 91, 127)
+    )
     speed: float = 1  # keeps every speed-th frame; 0.5 adds the in-between frames
     lightings: tuple[str, ...] = (DEFAULT_LIGHTING,)  # each view draws one of these
-    subset: str = "all"  # or a half by edge ratio (simple, complex), or people (g0, g1, g2, adult, random)
+    subset: str = "all"  # or a half by complexity (simple, complex), or people (g0, g1, ..., adult, random)
+    # The share of the colour that is kept; 0 is grey.
+    colour: float = pixel_factor(1, pixels.fade_colour, measure=pixels.saturation, strengths=(0.8, 0.6, 0.4, 0.2, 0))
+    # Sensitivity to faint patterns, from a newborn's 0 to an adult's 1.
+    contrast: float = pixel_factor(
+        1, pixels.drop_faint_patterns, measure=pixels.rms_contrast, strengths=(0.9, 0.75, 0.5, 0.4, 0)
+    )
+    share: float = 1  # of each batch that the model learns from, picked as --pace-by says
 
 
 Curriculum = Callable[[int, Config], Setting]
@@ -67,6 +87,12 @@ def stage(epoch: int, epochs: int, stages: int) -> int:
 def require_epochs(epochs: int, least: int) -> None:
     if epochs < least:
         raise UserError(f"{epochs} epochs cannot reach every stage of this curriculum: use --epochs {least} or more")
+
+
+def progress(epoch: int, epochs: int) -> float:
+    """From 0 in the first epoch to 1 in the last."""
+    require_epochs(epochs, 2)
+    return epoch / (epochs - 1)
 
 
 @curriculum
@@ -104,10 +130,166 @@ def complexity(epoch: int, cfg: Config) -> Setting:
 
 @curriculum
 def age(epoch: int, cfg: Config) -> Setting:
-    return Setting(subset=AGE_ORDERS[cfg.age_order][stage(epoch, cfg.epochs, 3)])
+    group = stage(epoch, cfg.epochs, age_stages(cfg))
+    if cfg.age_order == "infant" or (cfg.age_order == "adult-first" and group > 0):
+        return Setting(subset=f"g{group}")
+    return Setting(subset=cfg.age_order.removesuffix("-first"))
 
 
-def with_stages(cfg: Config, lightings: list[str], between: bool) -> Config:
+def age_stages(cfg: Config) -> int:
+    return len(cfg.age_groups) + 1 if cfg.age_groups else 3
+
+
+def vision_at(months: float) -> Setting:
+    """The acuity, colour and contrast sensitivity of that age, as fitted by Lu et al. (2025) for DVD."""
+
+    def colour_threshold(years: float) -> float:
+        return 0.00860413 * years**-0.880761 + 4.38074e-5 * years**0.880761
+
+    def contrast_gain(age: float) -> float:
+        return age**2.16334 / (age**2.16334 + 57.6**2.16334)
+
+    sigma = 18.0359 * exp(-0.79339 * months) + 1.60125 * exp(-0.027055 * months)
+    colour = colour_threshold(20.3667) / colour_threshold(months / 12) if months else 0.0
+    contrast = contrast_gain(months) / contrast_gain(300)
+    # Rounded, so that every machine gives the same schedule.
+    return Setting(blur=Sigma(round(sigma, 7)), colour=round(min(colour, 1), 7), contrast=round(contrast, 7))
+
+
+@curriculum
+def dvd(epoch: int, cfg: Config) -> Setting:
+    return vision_at(300 * progress(epoch, cfg.epochs))
+
+
+@curriculum
+def colour(epoch: int, cfg: Config) -> Setting:
+    return Setting(colour=dvd(epoch, cfg).colour)
+
+
+@curriculum
+def contrast(epoch: int, cfg: Config) -> Setting:
+    return Setting(contrast=dvd(epoch, cfg).contrast)
+
+
+@curriculum
+def catdiet(epoch: int, cfg: Config) -> Setting:
+    """The stages of Cai et al. (2026), stretched over the run. In a short run, each still gets an epoch."""
+    require_epochs(cfg.epochs, len(CATDIET_STAGES))
+    ends = [round(end * cfg.epochs / 30) for end in accumulate(length for length, _, _ in CATDIET_STAGES)]
+    for i in reversed(range(len(ends) - 1)):
+        ends[i] = min(ends[i], ends[i + 1] - 1)
+    _, sigma, colour = CATDIET_STAGES[bisect_right(ends, epoch)]
+    return Setting(blur=Sigma(sigma) if sigma else 0, colour=colour)
+
+
+@curriculum
+def self_paced(epoch: int, cfg: Config) -> Setting:
+    """The share of each batch that is learned from rises evenly from a quarter, and is whole after 80% of the run."""
+    return Setting(share=round(min(0.25 + 0.75 * progress(epoch, cfg.epochs) / 0.8, 1), 7))
+
+
+# The rest turns a curriculum, a mode and a window into each step's setting.
+
+
+def parts(name: str) -> list[str]:
+    """The curricula in a name such as blur+colour."""
+    if unknown := [part for part in name.split("+") if part not in CURRICULA]:
+        raise UserError(f"there is no curriculum {unknown[0]!r}: choose from {', '.join(CURRICULA)}, or join some by +")
+    return name.split("+")
+
+
+def changes(setting: Setting) -> dict[str, Any]:
+    """The factors that are not neutral."""
+    return {name: value for name, value in vars(setting).items() if value != getattr(Setting, name)}
+
+
+def developmental(cfg: Config) -> list[Setting]:
+    """The setting for each epoch: the curricula's together, with the speed or lighting that a flag holds fixed."""
+    sources = [
+        (f"the {part} curriculum", [changes(CURRICULA[part](epoch, cfg)) for epoch in range(cfg.epochs)])
+        for part in parts(cfg.curriculum)
+    ]
+    if cfg.speed is not None:
+        sources.append(("--speed", [{"speed": cfg.speed}] * cfg.epochs))
+    if cfg.lighting is not None:
+        sources.append(("--lighting", [{"lightings": (cfg.lighting,)}] * cfg.epochs))
+    set_by: dict[str, str] = {}
+    merged: list[dict[str, Any]] = [{} for _ in range(cfg.epochs)]
+    for source, by_epoch in sources:
+        for factor in set().union(*by_epoch):
+            if factor in set_by:
+                raise UserError(f"{set_by[factor]} and {source} both set {factor}: leave one out")
+            set_by[factor] = source
+        merged = [so_far | more for so_far, more in zip(merged, by_epoch, strict=True)]
+    settings = [Setting(**values) for values in merged]
+    for setting in set(settings):
+        require_valid(setting)
+    return settings
+
+
+def require_valid(setting: Setting) -> None:
+    if not isinstance(setting.blur, Sigma) and (setting.blur < 0 or (setting.blur and setting.blur % 2 != 1)):
+        raise UserError(f"blur is 0, an odd kernel size, or Sigma(pixels); the curriculum gave {setting.blur}")
+    if setting.speed != 0.5 and (setting.speed < 1 or setting.speed % 1):
+        raise UserError(f"a speed is 0.5 or a whole number, not {setting.speed:g}")
+    if not (setting.colour >= 0 and 0 <= setting.contrast <= 1 and 0 < setting.share <= 1):
+        raise UserError(f"colour, contrast and share run from 0 to 1; the curriculum gave {changes(setting)}")
+
+
+def modes_of(cfg: Config) -> tuple[str, ...]:
+    """Only pixel factors can differ among the samples of one batch, as `mixed` needs."""
+    settings, of_pixels = developmental(cfg), {factor.name for factor in pixel_factors(Setting)}
+    others = {tuple(value for name, value in vars(each).items() if name not in of_pixels) for each in settings}
+    return MODES if len(others) == 1 else tuple(mode for mode in MODES if mode != "mixed")
+
+
+def window_epochs(cfg: Config) -> range:
+    """The epochs that the curriculum fills. Windows of one width get as many, wherever they lie."""
+    start, end = cfg.window or (0, 1)
+    length = round(round(end - start, 9) * cfg.epochs)
+    if length < 1:
+        raise UserError(
+            f"--window {start:g} {end:g} holds none of the {cfg.epochs} epochs: widen it, or raise --epochs"
+        )
+    first = min(round(start * cfg.epochs), cfg.epochs - length)
+    return range(first, first + length)
+
+
+def epoch_settings(cfg: Config) -> list[Setting]:
+    """A setting for each epoch in the run's mode and window. For `shuffled` and `mixed` they are still in dev's order."""
+    window = window_epochs(cfg)
+    if cfg.mode in ("early", "late"):
+        inside = [developmental(cfg)[0 if cfg.mode == "early" else -1]] * len(window)
+    else:
+        try:
+            inside = developmental(replace(cfg, epochs=len(window)))
+        except UserError as error:
+            if cfg.window:
+                raise UserError(f"within --window, {error}, counting those of the window alone") from None
+            raise
+    if cfg.mode == "anti":
+        inside.reverse()
+    outside = developmental(replace(cfg, curriculum="none", epochs=1))
+    return outside * window.start + inside + outside * (cfg.epochs - window.stop)
+
+
+def window_steps(cfg: Config) -> range:
+    window, per_epoch = window_epochs(cfg), cfg.steps // cfg.epochs
+    return range(window.start * per_epoch, window.stop * per_epoch)
+
+
+def schedule(cfg: Config) -> tuple[list[Setting], np.ndarray]:
+    """The run's distinct settings, and for each step the index of its own. data.Sampler does `mixed`."""
+    by_epoch = epoch_settings(cfg)
+    index = {setting: i for i, setting in enumerate(dict.fromkeys(by_epoch))}
+    by_step = np.repeat([index[setting] for setting in by_epoch], cfg.steps // cfg.epochs)
+    if cfg.mode == "shuffled":
+        window = window_steps(cfg)
+        np.random.default_rng([cfg.seed, *b"order"]).shuffle(by_step[window.start : window.stop])
+    return list(index), by_step
+
+
+def with_stages(cfg: Config, lightings: list[str], between: bool, keep_random_blur: bool = False) -> Config:
     """Fill in the lightings and speeds to go through, given the data's lightings and in-between frames."""
     known = [name for name in SKYBOXES if name in lightings]
     cfg = replace(
@@ -115,57 +297,37 @@ def with_stages(cfg: Config, lightings: list[str], between: bool) -> Config:
         lightings=(DEFAULT_LIGHTING, *known, *(name for name in lightings if name not in known)),
         speeds=cfg.speeds or ((0.5, 1, 2, 4) if between else (1, 2, 4)),
     )
-    if any(setting.blur for setting in developmental(cfg)):  # section 4.3.1: no random blur, in any mode
+    if cfg.mode == "mixed" and "mixed" not in modes_of(cfg):
+        raise UserError(f"--mode mixed is for pixel factors, and {cfg.curriculum} changes others: use --mode shuffled")
+    if any(setting.blur for setting in developmental(cfg)) and not keep_random_blur:  # section 4.3.1, in every mode
         cfg = replace(cfg, augment=replace(cfg.augment, blur_p=0.0))
     return cfg
 
 
-def developmental(cfg: Config) -> list[Setting]:
-    """The curriculum's setting for each epoch, with the speed or lighting that a flag holds fixed."""
-    settings = [CURRICULA[cfg.curriculum](epoch, cfg) for epoch in range(cfg.epochs)]
-    for flag, field, value in (("speed", "speed", cfg.speed), ("lighting", "lightings", cfg.lighting)):
-        if value is None:
-            continue
-        if any(getattr(setting, field) != getattr(Setting(), field) for setting in settings):
-            raise UserError(f"--{flag} would fix what the {cfg.curriculum} curriculum varies: leave one out")
-        fixed: dict = {field: (value,) if field == "lightings" else value}
-        settings = [replace(setting, **fixed) for setting in settings]
-    for setting in set(settings):
-        if setting.blur < 0 or (setting.blur and setting.blur % 2 != 1):
-            raise UserError(f"blur is a kernel size, so it is odd or 0; the curriculum gave {setting.blur}")
-        if setting.speed != 0.5 and (setting.speed < 1 or setting.speed % 1):
-            raise UserError(f"a speed is 0.5 or a whole number, not {setting.speed:g}")
-    return settings
-
-
-def epoch_settings(cfg: Config) -> list[Setting]:
-    """A setting for each epoch in the run's mode. For `shuffled` they are dev's, which `schedule` mixes."""
-    dev = developmental(cfg)
-    held = {"anti": dev[::-1], "early": dev[:1] * len(dev), "late": dev[-1:] * len(dev)}
-    return held.get(cfg.mode, dev)
-
-
-def schedule(cfg: Config) -> tuple[list[Setting], np.ndarray]:
-    """The run's distinct settings, and for each step the index of its own."""
-    by_epoch = epoch_settings(cfg)
-    index = {setting: i for i, setting in enumerate(dict.fromkeys(by_epoch))}
-    by_step = np.repeat([index[setting] for setting in by_epoch], cfg.steps // cfg.epochs)
-    if cfg.mode == "shuffled":
-        by_step = np.random.default_rng([cfg.seed, *b"order"]).permutation(by_step)
-    return list(index), by_step
-
-
 def schedule_digest(cfg: Config) -> str:
-    """Of what the curriculum's code gives. Defaults are left out, so that a new factor changes no old digest."""
-    usual = vars(Setting())
-    changes = [{key: value for key, value in vars(each).items() if value != usual[key]} for each in epoch_settings(cfg)]
-    return hashlib.sha256(repr(changes).encode()).hexdigest()[:16]
+    """Of what the curriculum's code gives. Neutral values are left out, so that a new factor changes no old digest."""
+    return hashlib.sha256(repr([changes(setting) for setting in epoch_settings(cfg)]).encode()).hexdigest()[:16]
 
 
 def kept_epochs(cfg: Config) -> set[int]:
     """After which epochs, counted from 1 and the last aside, the encoder is kept."""
     kept = set(range(cfg.save_every, cfg.epochs, cfg.save_every)) if cfg.save_every else set()
-    if cfg.curriculum == "age":
-        ends = [-(-third * cfg.epochs // 3) for third in (1, 2)]
-        kept |= {cfg.epochs - end if cfg.mode == "anti" else end for end in ends}
-    return kept
+    if "age" in parts(cfg.curriculum):  # at the end of each stage
+        window, stages = window_epochs(cfg), age_stages(cfg)
+        ends = [-(-done * len(window) // stages) for done in range(1, stages)]
+        kept |= {window.stop - end if cfg.mode == "anti" else window.start + end for end in ends}
+    return kept - {0, cfg.epochs}
+
+
+def strengths_of(factor: PixelFactor) -> tuple[Any, ...]:
+    """Five values to test encoders at, from mild to strong: the declared ones, or else some that curricula give."""
+    if factor.strengths:
+        return factor.strengths
+    cfg, values = with_stages(presets.resolve("moco", "paper"), ["another"], between=True), set()
+    for name in CURRICULA:
+        with suppress(UserError, KeyError):  # it needs other data, or a setting of another learner
+            values |= {getattr(setting, factor.name) for setting in developmental(replace(cfg, curriculum=name))}
+    if not values - {factor.neutral}:
+        return ()
+    strongest = max(values, key=lambda value: abs(value - factor.neutral))
+    return tuple(round(factor.neutral + (strongest - factor.neutral) * fifth / 5, 7) for fifth in range(1, 6))

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from curricula import Setting, epoch_settings, schedule
+from curricula import Setting, epoch_settings, schedule, window_steps
 from visual_curricula.machine import processes
 from visual_curricula.machine.hardware import CPU, to_device
 from visual_curricula.machine.messages import UserError
@@ -159,6 +159,8 @@ class Pool:
         start = self.starts[picks]
         if self.kind == "clip":
             return self.ticks[start + self.offsets[:, None]]
+        if self.kind == "single":
+            return self.ticks[start[None]]
         other = start
         if self.kind == "neighbour":
             before, after = self.linked[start], self.linked[start + 1]
@@ -185,6 +187,7 @@ class Sampler:
         """Every step has the setting `held`, if one is given, in place of the curriculum's."""
         self.cfg = cfg
         self.settings, self.setting_of = ([held], np.zeros(cfg.steps, int)) if held else schedule(cfg)
+        self.mixed_steps = window_steps(cfg) if cfg.mode == "mixed" and not held else range(0)
         fold = (cfg.seed + cfg.stage_fold * cfg.stage_at(np.arange(cfg.steps))) % cfg.folds
         pairs, pair_of = np.unique(self.setting_of * cfg.folds + fold, return_inverse=True)
         keys = [
@@ -211,7 +214,19 @@ class Sampler:
         rng = random_stream(self.cfg.seed, "partners and lightings", step)
         ticks = pool.samples(picks, rng)
         lighting = rng.integers(len(setting.lightings), size=(1, size) if pool.kind == "clip" else ticks.shape)
-        return Drawn(setting, ticks, np.broadcast_to(lighting, ticks.shape))
+        sample_settings = [setting] * size
+        if step in self.mixed_steps:  # each sample takes the setting that dev has at a random one of these steps
+            steps = random_stream(self.cfg.seed, "mixed", step).integers(
+                self.mixed_steps.start, self.mixed_steps.stop, size
+            )
+            sample_settings = [self.settings[i] for i in self.setting_of[steps]]
+        return Drawn(setting, ticks, np.broadcast_to(lighting, ticks.shape), sample_settings)
+
+    def settings_at(self, steps: np.ndarray) -> list[Setting]:
+        """Those that the steps of one epoch draw from."""
+        if int(steps[0]) in self.mixed_steps:
+            steps = np.arange(self.mixed_steps.start, self.mixed_steps.stop, len(steps))
+        return [self.settings[i] for i in np.unique(self.setting_of[steps])]
 
 
 class Loader:
@@ -238,37 +253,40 @@ class Loader:
             yield self._finish(*prepared)
             asked = time.monotonic()
 
-    def _prepare(self, step: int) -> tuple[int, Drawn, augment.Draws, Tensor, np.ndarray]:
+    def _prepare(self, step: int) -> tuple[int, Drawn, augment.Draws, Tensor, np.ndarray, list[Setting]]:
         cfg, drawn = self.cfg, self.sampler.draw(step)
-        places = np.arange(drawn.ticks.size).reshape(drawn.ticks.shape)[:, self.rows].ravel()
+        places = np.arange(drawn.ticks.size).reshape(drawn.ticks.shape)[:, self.rows].ravel()  # of this process's views
         count = cfg.batch_size if cfg.sample == "clip" else drawn.ticks.size  # a clip's frames change alike
         rng = random_stream(cfg.seed, "augment", step)
         draws = augment.draw(rng, cfg.augment, np.full((count, 2), cfg.frame_size), cfg.image_size)[places % count]
 
-        # A frame that gives several views is read, changed and sent to the device once.
-        lightings = drawn.setting.lightings
-        wanted, source = np.unique((drawn.ticks * len(lightings) + drawn.lighting).ravel()[places], return_inverse=True)
-        read = (self.frames.read(i // len(lightings), lightings[i % len(lightings)]) for i in wanted.tolist())
-        side, rows = (cfg.image_size, len(places)) if self.opencv else (cfg.frame_size, len(wanted))
+        # A frame that gives several views under one setting is read, changed and sent to the device once.
+        ticks, lighting, sample = drawn.ticks.ravel()[places], drawn.lighting.ravel()[places], places % cfg.batch_size
+        which_setting = sample if step in self.sampler.mixed_steps else 0
+        keys = (ticks * len(drawn.setting.lightings) + lighting) * cfg.batch_size + which_setting
+        _, firsts, source = np.unique(keys, return_index=True, return_inverse=True)
+        settings = [drawn.sample_settings[i] for i in sample[firsts]]
+        side, rows = (cfg.image_size, len(places)) if self.opencv else (cfg.frame_size, len(firsts))
         pixels = torch.empty(rows, side, side, 3, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
         out = pixels.numpy()
-        for i, frame in enumerate(read):
+        for i, (tick, light) in enumerate(zip(ticks[firsts].tolist(), lighting[firsts].tolist(), strict=True)):
+            frame = self.frames.read(tick, drawn.setting.lightings[light])
             if self.opencv:
-                frame = change_picture(frame, drawn.setting)
+                frame = change_picture(frame, settings[i])
                 for view in np.flatnonzero(source == i).tolist():
                     out[view] = augment.opencv_view(frame, draws, view, side)
             else:
                 out[i] = frame
-        return step, drawn, draws, pixels, source
+        return step, drawn, draws, pixels, source, settings
 
-    def _finish(self, step: int, drawn: Drawn, draws: augment.Draws, pixels: Tensor, source: np.ndarray) -> Batch:
+    def _finish(
+        self, step: int, drawn: Drawn, draws: augment.Draws, pixels: Tensor, source: np.ndarray, settings: list[Setting]
+    ) -> Batch:
         cfg, device = self.cfg, self.device
         if not self.opencv:
-            frames, matrices = change_frames(
-                to_device(pixels, device).permute(0, 3, 1, 2), [drawn.setting] * len(pixels)
-            )
-            frames = frames.permute(0, 2, 3, 1).index_select(0, to_device(source, device)).permute(0, 3, 1, 2)
-            pixels = augment.torch_views(frames, draws, cfg.image_size, matrices)
+            frames, matrices = change_frames(to_device(pixels, device).permute(0, 3, 1, 2), settings)
+            pixels = augment.torch_views(frames, draws, cfg.image_size, matrices, to_device(source, device))
         views = augment.normalise(pixels, cfg.augment).unflatten(0, (len(drawn.ticks), -1))
-        poses = to_device(self.frames.poses_at(drawn.ticks[0]), device)
-        return Batch(step, views, poses, to_device(self.frames.recording[drawn.ticks[0] // 2], device), drawn, cfg.seed)
+        poses, recordings = self.frames.poses_at(drawn.ticks[0]), self.frames.recording[drawn.ticks[0] // 2]
+        labels = None if self.frames.labels is None else to_device(self.frames.labels[recordings], device)
+        return Batch(step, views, to_device(poses, device), to_device(recordings, device), drawn, cfg.seed, labels)

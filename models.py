@@ -1,8 +1,8 @@
-"""The learners: MoCo v2, Temp-MoCo and ESS, which are one class, BYOL, SimCLR-TT, JEPA-TT and VideoMAE.
+"""The learners: MoCo (also Temp-MoCo and ESS), BYOL, SimCLR (also SimCLR-TT), Supervised, JEPA-TT and MAE (also VideoMAE).
 
-A learner is a module with an `encoder`, which is what evaluation scores, and a `chance` loss. It turns a batch into a
-loss, embeddings whose spread the log watches for collapse, and any further measures for the log. To add one, write
-such a class, and name it in a recipe in presets.py.
+A learner is a module with an `encoder`, which is what evaluation scores, and a `chance` loss. It turns a batch into
+losses with a row for each sample, embeddings whose spread the log watches for collapse, and any further measures for
+the log. To add one, write such a class, and name it in a recipe in presets.py.
 """
 
 import copy
@@ -27,7 +27,7 @@ from visual_curricula.runfolder.settings import Config
 from visual_curricula.views.batch import Batch
 
 Network = TypeVar("Network", bound=nn.Module)
-Output = tuple[Tensor, Tensor, dict[str, Tensor]]  # loss, (n, dim) embeddings, measures for the log
+Output = tuple[Tensor, Tensor, dict[str, Tensor]]  # (n, ...) losses or their mean, (n, dim) embeddings, measures
 
 
 def build(cfg: Config) -> nn.Module:
@@ -122,7 +122,7 @@ class MoCo(nn.Module):
                 count = 1 + near.sum(1)
                 positive = (own + (queued * near).sum(1)) / count
                 measures["positives"] = count.float().mean()
-            loss = (torch.logaddexp(own, queued.logsumexp(1)) - positive).mean()
+            losses = torch.logaddexp(own, queued.logsumexp(1)) - positive
 
         # The queue wraps around, and the step's number says where it stands.
         slots = (batch.step * len(keys) + torch.arange(len(keys), device=keys.device)) % len(self.queue)
@@ -130,7 +130,7 @@ class MoCo(nn.Module):
         if self.thresholds:
             self.queue_poses.index_copy_(0, slots, batch.poses)
             self.queue_recordings.index_copy_(0, slots, batch.recordings)
-        return loss, queries, measures
+        return losses, queries, measures
 
 
 class BYOL(nn.Module):
@@ -154,31 +154,50 @@ class BYOL(nn.Module):
             targets = torch.cat([self.target_head(self.target_encoder(views)) for views in batch.views.unbind()[::-1]])
         projections = [self.head(self.encoder(views)) for views in batch.views]
         predictions = torch.cat([self.predictor(each) for each in projections])  # (2n, dim)
-        loss = 2 * (2 - 2 * F.cosine_similarity(predictions.float(), targets.float())).mean()
-        return loss, projections[0], {}
+        losses = 2 * (2 - 2 * F.cosine_similarity(predictions.float(), targets.float()))
+        return losses.view(2, -1).T, projections[0], {}
 
 
 def nt_xent(first: Tensor, second: Tensor, temperature: float) -> Tensor:
-    """Two (n, dim) sets of unit embeddings. Each of the 2n picks its partner from the other 2n - 1."""
+    """Two (n, dim) sets of unit embeddings. Each of the 2n picks its partner from the other 2n - 1: (n, 2) losses."""
     both = torch.cat([first, second])
     logits = (both @ both.T / temperature).fill_diagonal_(-math.inf)
-    return F.cross_entropy(logits, torch.arange(len(both), device=both.device).roll(len(first)))
+    partners = torch.arange(len(both), device=both.device).roll(len(first))
+    return F.cross_entropy(logits, partners, reduction="none").view(2, -1).T
 
 
-class SimCLRTT(nn.Module):
-    """SimCLR through time: the positive is a later frame of the same recording."""
+class SimCLR(nn.Module):
+    """Each view picks its partner from the batch. It is SimCLR-TT when the partner is a later frame's."""
 
     def __init__(self, cfg: Config) -> None:
         super().__init__()
         self.temperature, self.chance = cfg.own["moco_t"], math.log(2 * cfg.batch_size - 1)
         self.encoder, width = initial_encoder(cfg)
-        self.head = mlp(width, cfg.own["hidden_dim"] or width, cfg.own["moco_dim"])
+        self.head = mlp(width, cfg.own["hidden_dim"] or width, cfg.own["moco_dim"], cfg.own.get("head_norm", False))
 
     def forward(self, batch: Batch) -> Output:
-        earlier = F.normalize(self.head(self.encoder(batch.views[0])).float())
-        later = embed_shuffled(self.encoder, self.head, batch.views[1], batch)
-        with torch.autocast(later.device.type, enabled=False):
-            return nt_xent(gather(earlier), later, self.temperature), earlier, {}
+        first = F.normalize(self.head(self.encoder(batch.views[0])).float())  # (n, dim)
+        second = embed_shuffled(self.encoder, self.head, batch.views[1], batch)  # (batch, dim)
+        with torch.autocast(second.device.type, enabled=False):
+            return nt_xent(gather(first), second, self.temperature)[own_rows(len(second))], first, {}
+
+
+class Supervised(nn.Module):
+    """Name each view's class. The run keeps the `classifier`, so that evaluation can score it beside the probe."""
+
+    def __init__(self, cfg: Config) -> None:
+        super().__init__()
+        count = len(cfg.classes) if cfg.classes else 10  # some checks build the learner before the data is read
+        self.chance = math.log(count)
+        self.encoder, width = initial_encoder(cfg)
+        self.classifier = nn.Linear(width, count)
+
+    def forward(self, batch: Batch) -> Output:
+        assert batch.labels is not None
+        features, labels = self.encoder(batch.views[0]), batch.labels[own_rows(len(batch.labels))]
+        logits = self.classifier(features).float()
+        accuracy = 100 * (logits.argmax(1) == labels).float().mean()
+        return F.cross_entropy(logits, labels, reduction="none"), features, {"training_accuracy": accuracy}
 
 
 def jepa_masks(rng: np.random.Generator, n: int, side: int) -> tuple[np.ndarray, np.ndarray]:
@@ -232,7 +251,7 @@ class JepaTT(nn.Module):
         tokens = self.encoder.encode(tubelets, context)
         # Each of the four blocks is predicted on its own.
         guesses = self.predictor(tokens.repeat_interleave(4, 0), context.repeat_interleave(4, 0), wanted.flatten(0, 1))
-        return F.smooth_l1_loss(guesses.float().reshape(targets.shape), targets), tokens.mean(1), {}
+        return F.smooth_l1_loss(guesses.float().reshape(targets.shape), targets, reduction="none"), tokens.mean(1), {}
 
 
 def tube_masks(rng: np.random.Generator, n: int, grid: tuple[int, int, int], ratio: float) -> tuple[np.ndarray, ...]:
@@ -242,8 +261,8 @@ def tube_masks(rng: np.random.Generator, n: int, grid: tuple[int, int, int], rat
     return tuple((np.sort(part)[:, None] + places * np.arange(time)[:, None]).reshape(n, -1) for part in parts)
 
 
-class VideoMAE(nn.Module):
-    """Rebuild a clip's masked tubelets from its few visible ones."""
+class MAE(nn.Module):
+    """Rebuild an image's masked patches from its few visible ones. It is VideoMAE when those are a clip's tubelets."""
 
     chance = 1.0  # the targets have unit variance
 
@@ -266,8 +285,13 @@ class VideoMAE(nn.Module):
         tokens = self.encoder.encode(tubelets, visible)
         guesses = self.decoder(tokens, visible, masked)  # (n, masked, pixels x 3)
 
-        # Each channel of a tubelet is standardised; the 1e-6 is in units of pixels that run from 0 to 1.
-        pixels = take(tubelets, masked).unflatten(2, (-1, 3)).mT.contiguous()  # (n, masked, 3, pixels)
-        pixels -= pixels.mean(3, keepdim=True)
-        pixels /= pixels.norm(dim=3, keepdim=True) / math.sqrt(pixels.shape[3] - 1) + 1e-6 / self.pixel_std
-        return F.mse_loss(guesses.float(), pixels.mT.flatten(2)), tokens.mean(1), {}
+        pixels = take(tubelets, masked)
+        if self.encoder.is_videomae:  # each channel is standardised; the 1e-6 is for pixels that run from 0 to 1
+            pixels = pixels.unflatten(2, (-1, 3)).mT.contiguous()  # (n, masked, 3, pixels)
+            pixels -= pixels.mean(3, keepdim=True)
+            pixels /= pixels.norm(dim=3, keepdim=True) / math.sqrt(pixels.shape[3] - 1) + 1e-6 / self.pixel_std
+            targets = pixels.mT.flatten(2)
+        else:  # the whole patch is
+            pixels -= pixels.mean(2, keepdim=True)
+            targets = pixels / (pixels.square().sum(2, keepdim=True) / (pixels.shape[2] - 1) + 1e-6).sqrt()
+        return F.mse_loss(guesses.float(), targets, reduction="none"), tokens.mean(1), {}

@@ -20,6 +20,7 @@ PROTOCOLS = {
 }
 
 MOCO_V2 = Augment(crop=0.2, jitter_p=0.8, grey_p=0.2, blur_p=0.5, flip_p=0.5)
+SIMCLR = replace(MOCO_V2, crop=0.08, jitter=(0.8, 0.8, 0.8, 0.2))
 VIDEO = Augment(mean=(0.5, 0.5, 0.5), std=(0.25, 0.25, 0.25))
 Recipe = dict[str, Any]
 
@@ -43,8 +44,23 @@ PAPER: dict[str, Recipe] = {
         model="BYOL", batch_size=256, lr=0.03, wd=4e-4, bn_groups=4, hidden_dim=4096, moco_dim=256, moco_m=0.996,
         moco_k=None, moco_t=None,
     ),
+    # These three have a batch that fits one GPU and a constant rate. docs/diets.md has the flags for the published ones.
+    "simclr": dict(
+        model="SimCLR", arch="resnet50", sample="same", augment=SIMCLR, epochs=100, batch_size=256, optimizer="lars",
+        lr=1.2, wd=1e-4, warmup_epochs=10.0, bn_groups=4, hidden_dim=0, head_norm=True, moco_dim=128, moco_t=0.1,
+        probe="sgd",
+    ),
+    "mae": dict(
+        model="MAE", arch="vit-base-mae", sample="single", augment=Augment(crop=0.2, flip_p=0.5), epochs=800,
+        batch_size=256, optimizer="adamw", lr=1.5e-4, wd=0.05, decay_biases=False, warmup_epochs=40.0, mask_ratio=0.75,
+        probe="quick",
+    ),
+    "supervised": dict(
+        model="Supervised", arch="resnet50", sample="single", augment=Augment(crop=0.08, flip_p=0.5), epochs=90,
+        batch_size=256, lr=0.1, wd=1e-4, bn_groups=4, needs_labels=True, probe="quick",
+    ),
     "simclr-tt": _VIDEO | dict(
-        model="SimCLRTT", arch="resnet18", sample="lag", lag=(10.0, 30.0), samples=192_000, steps_per_epoch=150,
+        model="SimCLR", arch="resnet18", sample="lag", lag=(10.0, 30.0), samples=192_000, steps_per_epoch=150,
         augment=replace(VIDEO, crop=0.7, jitter_p=0.8, grey_p=0.2, flip_p=0.5, rotation=90.0),
         batch_size=128, lr=0.01, stage_lr=(1.0, 0.1, 0.01), stage_reset=True,
         bn_groups=4, hidden_dim=512, moco_dim=512, moco_t=0.1,
@@ -54,7 +70,7 @@ PAPER: dict[str, Recipe] = {
         augment=replace(VIDEO, grey_p=0.5), lr=0.03, moco_m=0.996, stage_ema=True,
     ),
     "videomae": _VIDEO | dict(
-        model="VideoMAE", arch="vit-base-6", sample="clip", clip_frames=16, mask_ratio=0.9, samples=128_000,
+        model="MAE", arch="vit-base-6", sample="clip", clip_frames=16, mask_ratio=0.9, samples=128_000,
         lr=0.1, stage_fold=True, stage_reset=True,
     ),
 }
@@ -71,6 +87,14 @@ DEMO_VIDEO: Recipe = _SMALL | dict(
 )
 DEMO: dict[str, Recipe] = {
     "byol": dict(batch_size=48, hidden_dim=512, moco_dim=128, moco_m=0.99),
+    "simclr": dict(
+        augment=replace(MOCO_V2, blur_p=0.0), optimizer="adamw", lr=3e-3, wd=0.05, warmup_epochs=0.0, bn_groups=2,
+        moco_t=0.2,
+    ),
+    "mae": dict(arch="vit-small-mae", frame_size=40, batch_size=64, lr=2e-3, warmup_epochs=5.0),
+    "supervised": dict(
+        augment=Augment(crop=0.35, flip_p=0.5), frame_size=40, optimizer="adamw", lr=3e-3, wd=0.05, bn_groups=2,
+    ),
     "simclr-tt": dict(arch="small", frame_size=64, batch_size=64, lr=0.06, hidden_dim=256, moco_dim=128),
     "jepa-tt": dict(batch_size=32, optimizer="adamw", lr=1e-3, wd=0.05, moco_m=0.99),
     "videomae": dict(
@@ -84,12 +108,14 @@ SMOKE: Recipe = dict(
 
 # The video study's ablation of the optimiser. --lr and --wd override these.
 OPTIMIZERS: dict[str, Recipe] = {
-    "sgd": {}, "adam": dict(lr=1.5e-4, wd=1e-5), "adamw": dict(lr=1.5e-4, wd=0.05),
+    "sgd": dict(lr=0.03, wd=1e-4), "adam": dict(lr=1.5e-4, wd=1e-5), "adamw": dict(lr=1.5e-4, wd=0.05),
+    "lars": dict(lr=1.2, wd=1e-4),
 }
 
 # The range and the help of a learner's own flag. A setting that is not listed here takes any finite number.
 DESCRIPTIONS = {
     "hidden_dim": (0, 65_536, "the width of the head's hidden layer; 0 is the encoder's"),
+    "head_norm": (0, 1, "batch norm in SimCLR's head"),
     "moco_dim": (2, 65_536, "the embedding's size"),
     "moco_k": (2, 2**24, "the queue's length"),
     "moco_m": (0, 1, "the momentum of the key or target encoder"),
@@ -98,6 +124,18 @@ DESCRIPTIONS = {
     "ess_angle": (0, 360, "and within so many degrees (12)"),
     "mask_ratio": (0.01, 0.99, "the share of the patches that is hidden"),
     "stage_ema": (0, 1, "JEPA-TT's momentum rises to 1 within each stage"),
+}
+AUGMENT_FLAGS = {
+    "aug_crop": (0.01, 1, "the least share of the frame's area in a random crop; 1 is no crop"),
+    "aug_jitter": (0, 1, "the chance of colour jitter, which has the next four parts"),
+    "aug_brightness": (0, 1, "its factor is drawn from 1 plus or minus this"),
+    "aug_contrast": (0, 1, "likewise"),
+    "aug_saturation": (0, 1, "likewise"),
+    "aug_hue": (0, 0.5, "the most turns either way"),
+    "aug_grey": (0, 1, "the chance that a view is grey"),
+    "aug_blur": (0, 1, "the chance of a random blur; default: 0 under a curriculum that blurs"),
+    "aug_flip": (0, 1, "the chance of a mirror image"),
+    "aug_rotation": (0, 180, "the most degrees either way"),
 }
 # fmt: on
 
@@ -135,14 +173,32 @@ def applies(name: str, recipe: Recipe) -> bool:
     return name in recipe or (name in FIELDS and name not in ("bn_groups", "lag", "clip_frames"))
 
 
+def with_strengths(augment: Augment, strengths: dict[str, float]) -> Augment:
+    """`strengths` are values of AUGMENT_FLAGS."""
+    names = {"aug_jitter": "jitter_p", "aug_grey": "grey_p", "aug_blur": "blur_p", "aug_flip": "flip_p"}
+    names |= {"aug_crop": "crop", "aug_rotation": "rotation"}
+    parts = ("aug_brightness", "aug_contrast", "aug_saturation", "aug_hue")
+    changes: dict[str, Any] = {names[flag]: value for flag, value in strengths.items() if flag in names}
+    changes["jitter"] = tuple(strengths.get(flag, usual) for flag, usual in zip(parts, augment.jitter, strict=True))
+    augment = replace(augment, **changes)
+    if not augment.jitter_p and (unused := [flag for flag in parts if strengths.get(flag)]):
+        raise UserError(f"{spelled(unused[0])} is a part of the colour jitter, which is off: add --aug-jitter 0.8")
+    return replace(augment, crop=None) if augment.crop == 1 else augment
+
+
 def resolve(learner: str, preset: str, steps_per_stage: int | None = None, **flags: Any) -> Config:
     """The settings of `learner` at `preset`. A flag that is not None overrides them."""
     recipe, flags = recipe_at(learner, preset), {name: value for name, value in flags.items() if value is not None}
-    if meaningless := [name for name in flags if not applies(name, recipe)]:
+    if meaningless := [name for name in flags if not (applies(name, recipe) or name in AUGMENT_FLAGS)]:
         raise UserError(f"{spelled(meaningless[0])} means nothing to the learner {learner}: leave it out")
     if flags.get("optimizer", recipe.get("optimizer")) != recipe.get("optimizer"):
-        published_sgd = {name: PAPER[learner][name] for name in ("lr", "wd")}
-        recipe |= OPTIMIZERS[flags["optimizer"]] or (published_sgd if "optimizer" in recipe else {})
+        published = PAPER[learner]
+        if flags["optimizer"] == published.get("optimizer", "sgd"):
+            recipe |= {name: published[name] for name in ("lr", "wd")} if "optimizer" in recipe else {}
+        else:
+            recipe |= OPTIMIZERS[flags["optimizer"]]
+    strengths = {name: flags.pop(name) for name in AUGMENT_FLAGS if name in flags}
+    recipe["augment"] = with_strengths(recipe["augment"], strengths)
     if "image_size" in flags:  # frames follow the image, so that a larger view is not a blown-up small one
         recipe["frame_size"] = max(flags["image_size"], recipe.get("frame_size", 224))
     if steps_per_stage:
@@ -156,6 +212,8 @@ def resolve(learner: str, preset: str, steps_per_stage: int | None = None, **fla
     cfg = from_plain(recipe | flags | {"learner": learner, "preset": preset})
     queue, needs_transformer = cfg.own.get("moco_k", cfg.batch_size), "bn_groups" not in recipe
     faults = {
+        "--window takes the share at which it begins first": cfg.window and cfg.window[0] >= cfg.window[1],
+        "--age-groups takes months in rising order": list(cfg.age_groups) != sorted(set(cfg.age_groups)),
         "--lag takes the least seconds first": cfg.lag and cfg.lag[0] > cfg.lag[1],
         f"the queue, --moco-k {queue}, must hold at least one batch of {cfg.batch_size}": queue < cfg.batch_size,
         f"{learner} needs a transformer, not --arch {cfg.arch}": needs_transformer and not cfg.is_transformer,

@@ -15,6 +15,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,9 +42,13 @@ def make_parser() -> argparse.ArgumentParser:
     parser = flags.parser(__doc__)
     add = parser.add_argument_group("experiment").add_argument
     add("--learner", choices=presets.PAPER, default="moco")
-    add("--curriculum", choices=curricula.CURRICULA, default="none")
+    add("--curriculum", default="none", metavar="NAME",
+        help=f"of: {', '.join(curricula.CURRICULA)}; or several that set different factors, as in blur+colour")
     add("--mode", choices=curricula.MODES, default="dev",
-        help="dev's order, its reverse, its first or last setting throughout, or its steps in random order")
+        help="dev's order, its reverse, its first or last setting throughout, its steps in random order, or its "
+             "settings mixed among the samples of every batch")
+    add("--window", type=ranged(float, 0, 1), nargs=2, metavar=("A", "B"),
+        help="the mode fills this share of the run, and the neutral setting the rest")
     add("--preset", choices=presets.PRESETS,
         help="paper: the published recipe (default with --data); demo: minutes (default without); smoke: seconds")
     add("--seed", type=ranged(int, 0, 2**31 - 1), default=0)
@@ -55,6 +60,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--speeds", type=ranged(float, 0.5, 1000), nargs="+",
         help="the movement curriculum's stages; default: 0.5 1 2 4, or 1 2 4 without in-between frames")
     add("--age-order", choices=curricula.AGE_ORDERS, help="whom the age curriculum goes through; default: g0 g1 g2")
+    add("--age-groups", type=ranged(float, 0, 1500), nargs="+", metavar="M", help="the months at which age groups part")
+    add("--complexity-by", metavar="NAME", help="edges (default), detail, motion, random, or a column of --scores")
+    add("--pace-by", choices=("easy", "hard", "random"), help="which samples self-paced learns from; default: easy")
     add("--save-every", type=ranged(int, 0, 10**5), help="keep the encoder every so many epochs, for learning curves")
 
     add = parser.add_argument_group("data").add_argument
@@ -66,6 +74,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--poses", type=flags.path, help="a TUM trajectory or a table of poses; default: poses.csv in --data")
     add("--pose-offset", type=ranged(float, -1e10, 1e10), default=0.0, help="seconds to add to a trajectory's clock")
     add("--pose-tolerance", type=ranged(float, 0, 10), default=0.02, help="most seconds from a frame to its pose")
+    add("--ages", type=flags.path, metavar="FILE", help="a table of file or folder, child, and age in months")
+    add("--scores", type=flags.path, metavar="FILE", help="a table of each file's complexity, for --complexity-by")
     add("--fps", type=ranged(float, 0.001, 1000), help="frames a second taken from videos, and within a clip")
     add("--source-fps", type=ranged(float, 0.001, 10_000), help="the rate of a folder of frames; default: 30")
     add("--rotate", type=int, choices=(0, 90, 180, 270), help="clockwise; default: 180 for SAYCam's names, else 0")
@@ -75,7 +85,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--house-steps", type=ranged(int, 64, 10**6), help="the length of the built-in house's walk")
 
     add = parser.add_argument_group("training").add_argument
-    add("-a", "--arch", help="small, a torchvision ResNet or ResNeXt, or vit-small, vit-base-6, vit-base")
+    add("-a", "--arch", help="small, a torchvision ResNet or ResNeXt, or a transformer such as vit-base")
     add("--epochs", type=ranged(int, 1, 10**5))
     add("--steps-per-epoch", type=ranged(int, 1, 10**7), help="default: the preset's, or one pass over the frames")
     add("-b", "--batch-size", type=ranged(int, 2, 65_536), help="the total over all processes")
@@ -84,6 +94,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--momentum", type=ranged(float, 0, 0.9999), help="of SGD")
     add("--wd", "--weight-decay", type=ranged(float, 0, 10))
     add("--cos", action="store_true", default=None, help="cosine learning rate; it gives early stages more weight")
+    add("--warmup-epochs", type=ranged(float, 0, 10**5), help="over which the learning rate rises from 0")
+    add("--stage-lr", type=ranged(float, 0, 1000), nargs=3, help="multiplies the learning rate in each third of the run")
     add("--bn-groups", type=ranged(int, 1, 4096), help="batch norm works within this many parts of the batch")
 
     add = parser.add_argument_group("the video study").add_argument
@@ -94,6 +106,10 @@ def make_parser() -> argparse.ArgumentParser:
     add("--steps-per-stage", type=ranged(int, 1, 10**8), help="steps in each third of the run")
     add("--samples", type=ranged(int, 0, 10**9), help="evenly spaced samples a stage; 0 takes all")
     add("--folds", type=ranged(int, 1, 100), help="deal 30-minute blocks into so many folds, and train on one")
+
+    group = parser.add_argument_group("augmentation")
+    for name, description in presets.AUGMENT_FLAGS.items():
+        flags.add_like(group, name, 0.0, *description)
 
     group = parser.add_argument_group("the learners' own settings, from their recipes")
     for name, example in presets.own_settings().items():
@@ -114,13 +130,15 @@ def planned_settings(args: argparse.Namespace, earlier: dict[str, Any] | None = 
     """The recipe, then the choices of a stored run, then the flags. The data is not read yet, only its folder names."""
     from visual_curricula.readers.folders import find, lighting_names, require_folder
 
+    parts = curricula.parts(args.curriculum)
     faults = {
-        "--poses, --pattern and --hold-out describe your own data: add --data": (
-            not args.data and (args.poses or args.pattern or args.hold_out)
+        "--poses, --ages, --scores, --pattern and --hold-out describe your own data: add --data": (
+            not args.data and (args.poses or args.ages or args.scores or args.pattern or args.hold_out)
         ),
         "--house-steps is for the built-in house: leave it or --data out": args.data and args.house_steps,
         "--edge-target needs --match-edges": args.edge_target is not None and not args.match_edges,
-        "--age-order needs --curriculum age": args.age_order and args.curriculum != "age",
+        "--age-order needs --curriculum age": args.age_order and "age" not in parts,
+        "--window needs a --curriculum to place": args.window and args.curriculum == "none",
         f"--mode {args.mode} needs a --curriculum to order": args.mode != "dev" and args.curriculum == "none",
     }
     flags.refuse_first(faults)
@@ -131,20 +149,36 @@ def planned_settings(args: argparse.Namespace, earlier: dict[str, Any] | None = 
         import house
 
         lightings, has_between = list(house.LIGHTINGS), True
-    names = [*FIELDS, *presets.own_settings(), "steps_per_stage"]
+    names = [*FIELDS, *presets.own_settings(), *presets.AUGMENT_FLAGS, "steps_per_stage"]
     typed = {name: value for name in names if (value := getattr(args, name, None)) is not None}
     chosen: dict[str, Any] = {"preset": "paper" if args.data else "demo"} | (earlier or {}) | typed
-    return curricula.with_stages(presets.resolve(**chosen), lightings, has_between)
+    cfg = curricula.with_stages(presets.resolve(**chosen), lightings, has_between, args.aug_blur is not None)
+    needs_film = any(
+        each.keys() & {"speed", "lightings"} for each in map(curricula.changes, curricula.developmental(cfg))
+    )
+    if cfg.needs_labels and not args.data and (needs_film or "age" in parts):
+        raise UserError(
+            f"{cfg.learner} learns from the house's labelled objects, which are single pictures with no speed, lighting "
+            "or age: choose another curriculum, or give labelled films with --data"
+        )
+    return cfg
 
 
 def refuse_unused_flags(args: argparse.Namespace, cfg: Config, videos: bool, unread: set[str]) -> None:
     """A flag that is ignored would make two conditions the same, with no sign of it."""
     settings = curricula.developmental(cfg)
+    subsets = {setting.subset for setting in settings}
     unused = {
         "--speeds needs a curriculum that changes the speed, such as movement": (
             args.speeds and settings == curricula.developmental(replace(cfg, speeds=(999,) * len(cfg.speeds)))
         ),
-        f"--momentum is SGD's, and this run uses {cfg.optimizer}": args.momentum is not None and cfg.optimizer != "sgd",
+        f"--momentum means nothing to {cfg.optimizer}": args.momentum is not None and "adam" in cfg.optimizer,
+        "--pace-by needs --curriculum self-paced": args.pace_by and all(each.share == 1 for each in settings),
+        "--complexity-by needs --curriculum complexity": args.complexity_by and not subsets & {"simple", "complex"},
+        "--scores needs --complexity-by, with the name of one of its columns": args.scores and not args.complexity_by,
+        "--ages and --age-groups need --curriculum age": (
+            (args.ages or args.age_groups) and subsets <= {"all", "simple", "complex"}
+        ),
         "--poses are used by ESS and at speed 0.5 only": (
             args.poses and not cfg.needs_poses and all(setting.speed != 0.5 for setting in settings)
         ),
@@ -157,8 +191,8 @@ def refuse_unused_flags(args: argparse.Namespace, cfg: Config, videos: bool, unr
         "--fps samples videos and clips, but every frame of a folder is used (see --speed)": (
             args.fps and not videos and cfg.sample != "clip"
         ),
-        "--house-steps is the length of the walk, and the age curriculum uses the house's people": (
-            args.house_steps and cfg.curriculum == "age"
+        "--house-steps is the length of the walk, which this run does not use": (
+            args.house_steps and (cfg.needs_labels or "age" in curricula.parts(cfg.curriculum))
         ),
         f"--save-every keeps nothing in {cfg.epochs} epochs": args.save_every and args.save_every > cfg.epochs,
     }
@@ -221,7 +255,10 @@ def checked_run(
     will_train = not (stored and runs.is_finished(run))
     if will_train:
         planned = fit_groups(planned, nproc, may_rise=not stored and args.bn_groups is None)
-    trace, unread = traces.trace_learner(planned, prepare, train, data.Loader, curricula.Setting())
+    trace_under = partial(traces.trace_learner, planned, prepare, train, data.Loader)
+    trace, unread = trace_under(curricula.Setting())
+    if any(setting.share < 1 for setting in curricula.developmental(planned)):
+        trace["pacing"] = trace_under(curricula.Setting(share=0.5))[0]["updates"]
     unread &= traces.unread_by(curricula.developmental, planned)
     if unknown := sorted(unread - presets.DESCRIPTIONS.keys()):
         raise UserError(f"the recipe of {args.learner} sets {unknown[0]}, which nothing reads: mend it in presets.py")
@@ -244,7 +281,7 @@ def checked_run(
         runs.require_same_settings(run, cfg, curricula.schedule_digest(cfg))  # now with those that the data decides
         runs.require_same_data_and_code(run, frames.fingerprint, trace)
     else:
-        checks.check_manipulation(cfg, frames, data.Loader, curricula.developmental(cfg), args.dry_run)
+        checks.check_manipulation(cfg, frames, data.Loader, trace_under, curricula.developmental(cfg), args.dry_run)
         models.check_data(cfg, frames)
     return cfg, frames, trace
 
@@ -274,7 +311,8 @@ def learning_rate(cfg: Config, step: int) -> float:
     """A pure function of the step, so that a resume cannot start it over. The cosine is MoCo's, by epoch."""
     epoch = step * cfg.epochs // cfg.steps
     cosine = 0.5 * (1 + math.cos(math.pi * epoch / cfg.epochs)) if cfg.cos else 1.0
-    return cfg.lr * cosine * cfg.stage_lr[cfg.stage_at(step)]
+    warm_up = min((step + 1) * cfg.epochs / (cfg.warmup_epochs * cfg.steps), 1) if cfg.warmup_epochs else 1.0
+    return cfg.lr * warm_up * cosine * cfg.stage_lr[cfg.stage_at(step)]
 
 
 def prepare(cfg: Config, device: torch.device) -> tuple[Any, torch.optim.Optimizer]:
@@ -282,15 +320,45 @@ def prepare(cfg: Config, device: torch.device) -> tuple[Any, torch.optim.Optimiz
     import torch
 
     import models
+    from visual_curricula.nets.lars import LARS
 
     learner = models.build(cfg).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    weights = [weight for weight in learner.parameters() if weight.requires_grad]
+    weights: list[Any] = [weight for weight in learner.parameters() if weight.requires_grad]
+    if not cfg.decay_biases:
+        biases = [weight for weight in weights if weight.dim() == 1]
+        weights = [
+            {"params": [weight for weight in weights if weight.dim() > 1]},
+            {"params": biases, "weight_decay": 0},
+        ]
+    if cfg.optimizer == "lars":
+        return learner, LARS(weights, cfg.lr, cfg.momentum, cfg.wd)
     if cfg.optimizer == "adam":
         return learner, torch.optim.Adam(weights, cfg.lr, weight_decay=cfg.wd, fused=True)
     if cfg.optimizer == "adamw":
         return learner, torch.optim.AdamW(weights, cfg.lr, betas=(0.9, 0.95), weight_decay=cfg.wd, fused=True)
     nesterov = cfg.nesterov and cfg.momentum > 0
     return learner, torch.optim.SGD(weights, cfg.lr, cfg.momentum, weight_decay=cfg.wd, nesterov=nesterov, fused=True)
+
+
+def picked_count(cfg: Config, batch: Batch) -> int:
+    return max(round(batch.drawn.setting.share * cfg.batch_size), 1)
+
+
+def paced_loss(cfg: Config, losses: torch.Tensor, batch: Batch) -> torch.Tensor:
+    """Self-paced learning: the mean loss of the easiest samples of the whole batch, the hardest, or random ones."""
+    from visual_curricula.machine import hardware, processes
+
+    if losses.dim() == 0 or len(losses) != batch.views.shape[1]:
+        raise UserError(
+            f"self-paced needs a loss for each sample, but {cfg.learner} gives only their mean: see models.py"
+        )
+    by_sample = losses.reshape(len(losses), -1).mean(1)
+    difficulty = processes.gather(by_sample.detach())
+    if cfg.pace_by == "random":
+        difficulty = hardware.to_device(batch.rng("pace").permutation(cfg.batch_size), losses.device)
+    rank = difficulty.argsort(descending=cfg.pace_by == "hard", stable=True).argsort()
+    picked = rank[processes.own_rows(cfg.batch_size)] < picked_count(cfg, batch)
+    return (by_sample * picked).sum() * processes.world() / picked_count(cfg, batch)
 
 
 def train(
@@ -312,13 +380,17 @@ def train(
             group["lr"] = learning_rate(cfg, batch.step)
 
         with hardware.autocast(batch.views.device, precision):
-            loss, embeddings, measures = model(batch)
+            losses, embeddings, measures = model(batch)
+        loss = mean_loss = losses.mean()
+        if batch.drawn.setting.share < 1:
+            loss = paced_loss(cfg, losses, batch)
+            measures |= {"share": picked_count(cfg, batch) / cfg.batch_size, "paced_loss": loss}
 
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         average_running_statistics(learner)
-        yield batch, {"loss": loss, "feature_std": spread(embeddings), **measures}
+        yield batch, {"loss": mean_loss, "feature_std": spread(embeddings), **measures}
 
 
 def train_and_log(device: torch.device, args: argparse.Namespace, run: Path, cfg: Config, frames: Frames) -> None:
@@ -362,7 +434,7 @@ def train_and_log(device: torch.device, args: argparse.Namespace, run: Path, cfg
             if stop and not is_last:
                 processes.barrier()  # the others wait until the checkpoint is whole
                 raise Stopped
-    log.save_encoder(run / "backbone.pt")
+    log.finish()
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def image_encoder(arch: str) -> tuple[nn.Module, int]:
 def video_encoder(cfg: Config) -> VideoEncoder:
     if cfg.arch not in SIZES:
         raise UserError(f"--arch {cfg.arch} is not a transformer: choose from {', '.join(SIZES)}")
-    return VideoEncoder(SIZES[cfg.arch], cfg.image_size, cfg.clip_frames)
+    return VideoEncoder(SIZES[cfg.arch], cfg.image_size, cfg.views, is_videomae=cfg.sample == "clip")
 
 
 def initial_encoder(cfg: Config) -> tuple[nn.Module, int]:

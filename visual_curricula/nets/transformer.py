@@ -24,6 +24,8 @@ class Size:
 SIZES = {
     "vit-base": Size(768, 12, 12, 16, narrow=384, decoder_heads=6, decoder_depth=4, predictor_depth=6),
     "vit-base-6": Size(768, 12, 6, 16, narrow=384, decoder_heads=6, decoder_depth=4, predictor_depth=6),
+    "vit-base-mae": Size(768, 12, 12, 16, narrow=512, decoder_heads=16, decoder_depth=8, predictor_depth=6),
+    "vit-small-mae": Size(96, 3, 3, 4, narrow=64, decoder_heads=2, decoder_depth=1, predictor_depth=1),
     "vit-small": Size(96, 3, 2, 8, narrow=96, decoder_heads=4, decoder_depth=1, predictor_depth=1),
 }
 
@@ -50,9 +52,9 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
 
 
 def grid_sinusoids(grid: tuple[int, int, int], width: int) -> Tensor:
-    """A third of the channels each for time, row and column."""
-    axes = torch.cartesian_prod(*(torch.arange(length) for length in grid)).T
-    return torch.cat([sinusoids(axis, width // 3) for axis in axes], 1)
+    """An equal part of the channels each for row and column, and for time if there are several frames."""
+    axes = torch.cartesian_prod(*(torch.arange(length) for length in grid if length > 1)).T
+    return torch.cat([sinusoids(axis, width // len(axes)) for axis in axes], 1)
 
 
 class TransformerLayer(nn.Module):
@@ -86,11 +88,11 @@ class MaskedDecoder(nn.Module):
 
     def __init__(self, encoder: "VideoEncoder", heads: int, depth: int, outputs: int) -> None:
         super().__init__()
-        narrow, mae = encoder.size.narrow, encoder.mae
-        self.embed = linear(encoder.size.width, narrow, bias=not mae)
-        self.mask_token = nn.Parameter(torch.zeros(narrow) if mae else 0.02 * torch.randn(narrow))
-        self.blocks = nn.ModuleList(TransformerLayer(narrow, heads, not mae, encoder.eps) for _ in range(depth))
-        self.norm = nn.LayerNorm(narrow, 1e-5 if mae else encoder.eps)
+        narrow, is_videomae = encoder.size.narrow, encoder.is_videomae
+        self.embed = linear(encoder.size.width, narrow, bias=not is_videomae)
+        self.mask_token = nn.Parameter(torch.zeros(narrow) if is_videomae else 0.02 * torch.randn(narrow))
+        self.blocks = nn.ModuleList(TransformerLayer(narrow, heads, not is_videomae, encoder.eps) for _ in range(depth))
+        self.norm = nn.LayerNorm(narrow, 1e-5 if is_videomae else encoder.eps)
         self.head = linear(narrow, outputs)
         self.register_buffer("positions", encoder.position_table(narrow), persistent=False)
 
@@ -102,30 +104,34 @@ class MaskedDecoder(nn.Module):
 
 
 class VideoEncoder(nn.Module):
-    """VideoMAE's encoder for clips of `clip_frames`; with None, JEPA-TT's for two frames."""
+    """An encoder of so many `frames`: VideoMAE's if `is_videomae`, and otherwise a plain one, as JEPA-TT and MAE have."""
 
     positions: Tensor
 
-    def __init__(self, size: Size, image_size: int, clip_frames: int | None) -> None:
+    def __init__(self, size: Size, image_size: int, frames: int, is_videomae: bool) -> None:
         super().__init__()
-        self.size, self.mae, self.frames = size, clip_frames is not None, clip_frames or 2
-        self.tubelet = 2 if self.mae and self.frames > 1 else 1
+        self.size, self.is_videomae, self.frames = size, is_videomae, frames
+        self.tubelet = 2 if self.is_videomae and self.frames > 1 else 1
         if image_size % size.patch or image_size < 3 * size.patch:
             raise UserError(f"--image-size must be a multiple of the patch, {size.patch} px, and at least 3 patches")
         if self.frames % self.tubelet:
             raise UserError("--clip-frames must be 1 or even, since a tubelet is 2 frames long")
         self.grid = (self.frames // self.tubelet, image_size // size.patch, image_size // size.patch)
-        self.eps = 1e-12 if self.mae else 1e-6
+        self.eps = 1e-12 if self.is_videomae else 1e-6
         self.embed = linear(self.tubelet * size.patch**2 * 3, size.width)
         self.blocks = nn.Sequential(
-            *(TransformerLayer(size.width, size.heads, not self.mae, self.eps) for _ in range(size.depth))
+            *(TransformerLayer(size.width, size.heads, not self.is_videomae, self.eps) for _ in range(size.depth))
         )
-        self.norm = nn.Identity() if self.mae else nn.LayerNorm(size.width, self.eps)
+        self.norm = nn.Identity() if self.is_videomae else nn.LayerNorm(size.width, self.eps)
         self.register_buffer("positions", self.position_table(size.width), persistent=False)
 
     def position_table(self, width: int) -> Tensor:
         time, rows, columns = self.grid
-        return sinusoids(torch.arange(time * rows * columns), width) if self.mae else grid_sinusoids(self.grid, width)
+        return (
+            sinusoids(torch.arange(time * rows * columns), width)
+            if self.is_videomae
+            else grid_sinusoids(self.grid, width)
+        )
 
     def tubelets(self, clips: Tensor) -> Tensor:
         """(n, frames, 3, size, size) -> (n, tokens, pixels x 3), with tokens by time, row and column."""
@@ -141,4 +147,4 @@ class VideoEncoder(nn.Module):
 
     def forward(self, clips: Tensor) -> Tensor:
         mean = self.encode(self.tubelets(clips)).mean(1)
-        return F.layer_norm(mean, mean.shape[1:]) if self.mae else mean
+        return F.layer_norm(mean, mean.shape[1:]) if self.is_videomae else mean

@@ -16,6 +16,8 @@ from visual_curricula.machine.threads import cores, in_order
 from visual_curricula.readers.folders import Listing, require_clear_ages
 from visual_curricula.readers.frames import HALVES, Frames
 from visual_curricula.readers.media import read_image
+from visual_curricula.runfolder.identity import changed_parts
+from visual_curricula.views.factors import pixel_factors
 from visual_curricula.runfolder.settings import Config
 
 FILM_SAMPLE = 24  # frames that are compared with their neighbours
@@ -29,7 +31,7 @@ def check_files(cfg: Config, listing: Listing, curriculum: list[Any], vouched_fi
     if any(setting.subset not in ("all", *HALVES) for setting in curriculum):
         require_clear_ages(listing.root, listing.recordings()[0])
     changes_speed = any(setting.speed != 1 for setting in curriculum)
-    if (cfg.sample != "same" or changes_speed) and not listing.videos:
+    if (cfg.sample not in ("single", "same") or changes_speed) and not listing.videos:
         require_film(listing, "a change of speed" if changes_speed else cfg.learner, vouched_film)
 
 
@@ -67,9 +69,9 @@ def require_film(listing: Listing, user: str, vouched: bool) -> None:
 
 
 def check_manipulation(
-    cfg: Config, frames: Frames, make_loader: Callable, curriculum: list[Any], dry_run: bool
+    cfg: Config, frames: Frames, make_loader: Callable, trace_under: Callable, curriculum: list[Any], dry_run: bool
 ) -> None:
-    """`make_loader` is the Loader of data.py."""
+    """`make_loader` is the Loader of data.py, and `trace_under` gives a trace of training under one setting."""
     settings, neutral = make_loader(cfg, frames).sampler.settings, type(curriculum[0])()
     if cfg.curriculum != "none" and set(curriculum) == {neutral}:
         raise UserError(f"the {cfg.curriculum} curriculum gives the neutral setting in every epoch, so it does nothing")
@@ -78,12 +80,25 @@ def check_manipulation(
     copies = [part for part, digest in frames.fingerprint.items() if [*frames.fingerprint.values()].count(digest) > 1]
     if copies and not dry_run:  # which has not read the files
         raise UserError(f"{' and '.join(copies)} hold the same files, so one of them adds nothing: remove or mend it")
+    of_pixels = {factor.name for factor in pixel_factors(neutral)}
     for factor in fields(neutral):
-        values = list(dict.fromkeys(getattr(setting, factor.name) for setting in settings))
-        # A single value is set against the neutral one. The random age order is a control, and may take everybody.
-        if values not in ([factor.default], ["random"]):
-            require_effect(
-                cfg, frames, make_loader, neutral, factor.name, values if values[1:] else [*values, factor.default]
+        # A pixel factor is judged by the whole curriculum, whose last values may rightly be too slight to show.
+        values = list(
+            dict.fromkeys(getattr(each, factor.name) for each in (curriculum if factor.name in of_pixels else settings))
+        )
+        if values in ([factor.default], ["random"]):  # the random age order is a control, and may take everybody
+            continue
+        if len(values) == 1:
+            values.append(factor.default)
+        tried = [
+            replace(neutral, **{factor.name: values[i]})
+            for i in np.unique(np.linspace(0, len(values) - 1, 4).astype(int))
+        ]
+        if not has_effect(cfg, frames, make_loader, trace_under, tried):
+            raise UserError(
+                f"{factor.name} = {values[0]} and {factor.name} = {values[-1]} give the model the same frames and the "
+                f"same views, so the run would test nothing. Check that {factor.name} can act on this data at "
+                f"{cfg.image_size} px and, if it is a factor of your own, that some code applies it: see docs/extending.md"
             )
 
 
@@ -99,18 +114,17 @@ def require_distinct_halves(frames: Frames, dry_run: bool) -> None:
         )
 
 
-def require_effect(cfg: Config, frames: Frames, make_loader: Callable, neutral: Any, factor: str, values: list) -> None:
-    """Of the first of a factor's values, the last and two between, some must give different frames or views."""
-    tried = [values[i] for i in np.unique(np.linspace(0, len(values) - 1, 4).astype(int))]
-    first, *others = (
-        make_loader(cfg, frames, rows=slice(16), held=replace(neutral, **{factor: each})) for each in tried
+def has_effect(cfg: Config, frames: Frames, make_loader: Callable, trace_under: Callable, settings: list[Any]) -> bool:
+    """Whether any of the settings gives other frames or views than the first does, or else other updates."""
+    first, *others = (make_loader(cfg, frames, rows=slice(16), held=setting) for setting in settings)
+    if any(draws_other_frames(first, other) or changes_views(first, other) for other in others):
+        return True
+    # A factor may act in the training loop, as `share` does. Those that need the data have had their chance.
+    from_data = ["speed", "lightings", "subset", *(factor.name for factor in pixel_factors(settings[0]))]
+    one, other = (
+        replace(each, **{name: getattr(type(each), name) for name in from_data}) for each in (settings[0], settings[-1])
     )
-    if not any(draws_other_frames(first, other) or changes_views(first, other) for other in others):
-        raise UserError(
-            f"{factor} = {values[0]} and {factor} = {values[-1]} give the model the same frames and the same views, so "
-            f"the run would test nothing. Check that {factor} can act on this data at {cfg.image_size} px and, if it "
-            "is a factor of your own, that some code applies it: docs/extending.md says where"
-        )
+    return one != other and bool(changed_parts(trace_under(one)[0], trace_under(other)[0]))
 
 
 def draws_other_frames(first: Any, second: Any) -> bool:

@@ -27,9 +27,8 @@ def write_schedule(path: Path, loader: Any) -> None:
     sampler, rows = loader.sampler, []
     for epoch, steps in enumerate(np.arange(loader.cfg.steps).reshape(loader.cfg.epochs, -1)):
         size, *other_sizes = {len(sampler.pools[i]) for i in np.unique(sampler.pool_of[steps])}
-        settings = [sampler.settings[i] for i in np.unique(sampler.setting_of[steps])]
         rows.append({"epoch": epoch, "steps": len(steps), "frames": "mixed" if other_sizes else size})
-        rows[-1] |= factor_texts(settings)
+        rows[-1] |= factor_texts(sampler.settings_at(steps))
     write_text(path, "".join(",".join(map(str, cells)) + "\n" for cells in [rows[0], *(row.values() for row in rows)]))
 
 
@@ -42,9 +41,9 @@ def write_preview(path: Path, loader: Any) -> None:
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
     for row, batch in enumerate(loader.batches(steps)):
         lines = [f"epoch {batch.step // cfg.steps_per_epoch}, step {batch.step}"]
-        lines += [f"{name} {text}" for name, text in factor_texts([batch.drawn.setting]).items()]
+        lines += [f"{name} {text}" for name, text in factor_texts(batch.drawn.sample_settings).items()]
         pen.multiline_text((8, row * height + 3), "\n".join(lines), fill="black", font=font, spacing=3)
-        for side, views in enumerate((batch.views[0], batch.views[-1])):  # a pair, or a clip's two ends
+        for side, views in enumerate(batch.views[:: max(cfg.views - 1, 1)]):  # one view, a pair, or a clip's two ends
             pictures = (255 * denormalise(views, cfg.augment)).round().clamp(0, 255).byte().permute(0, 2, 3, 1)
             for sample, picture in enumerate(pictures.numpy()):
                 enlarge = Image.Resampling.NEAREST if len(picture) < TILE else Image.Resampling.LANCZOS

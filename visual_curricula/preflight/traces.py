@@ -89,15 +89,15 @@ def first_rows(weights: list[Tensor]) -> Tensor:
 
 
 def trace_learner(
-    cfg: Config, prepare: Callable, train: Callable, make_loader: Callable, neutral: Any
+    cfg: Config, prepare: Callable, train: Callable, make_loader: Callable, setting: Any
 ) -> tuple[Trace, set[str]]:
     """Four tiny steps through pretrain.py's `prepare` and `train`, from the start, the middle and the end of a run.
 
-    The steps have the `neutral` setting, so that the modes of a curriculum agree. Also returns the names of the
+    All have the one `setting`, so that the modes of a curriculum agree. Also returns the names of the
     learner's own settings that nothing read.
     """
     own = WatchedSettings(cfg.own)
-    cfg = replace(cfg, own=own)
+    cfg = replace(cfg, own=own, classes=None)
     size = smallest_size(cfg)
     cfg = replace(cfg, seed=0, image_size=size, frame_size=size, batch_size=BATCH, bn_groups=cfg.bn_groups and 2)
     cfg = replace(cfg, steps_per_epoch=cfg.steps_per_epoch or 100, folds=1, samples=0, match_edges=False)
@@ -106,7 +106,9 @@ def trace_learner(
     turns = np.radians(np.arange(count)) * 1.1  # half of each frame's angle
     poses = np.zeros((count, 7))
     poses[:, 0], poses[:, 5], poses[:, 6] = 0.07 * np.arange(count), np.sin(turns), np.cos(turns)
-    frames = Frames([""], np.zeros(count, np.int32), cfg.fps, {DEFAULT_LIGHTING: MadeUp(size)}, poses=poses)  # type: ignore[dict-item]
+    frames = Frames(
+        [""], np.zeros(count, np.int32), cfg.fps, {DEFAULT_LIGHTING: MadeUp(size)}, poses=poses, labels=np.ones(1, int)
+    )  # type: ignore[dict-item]
 
     learner, optimizer = prepare(cfg, CPU)
     trace = _trace_features(learner.encoder, size)
@@ -119,7 +121,7 @@ def trace_learner(
     )
     start, losses, updates = [weight.clone() for weight in trained], [], []
     steps = [0, min(1, cfg.steps - 1), cfg.steps // 2, cfg.steps - 1]
-    batches = make_loader(cfg, frames, held=neutral).batches(steps)
+    batches = make_loader(cfg, frames, held=setting).batches(steps)
     before = [first_rows(weights) for weights in (trained, following)]
     for done, (_, measures) in enumerate(train(cfg, learner, optimizer, batches, "float32"), 1):
         losses.append(measures["loss"].detach())

@@ -19,7 +19,15 @@ from visual_curricula.machine.messages import UserError, say
 Trace = dict[str, list[float]]
 # How far two traces may lie apart, as a share of each number. Float32 sums differ between processors and releases
 # of torch, and more so the more steps of arithmetic lead to them.
-TOLERANCES = {"optimiser": 1e-6, "losses": 5e-5, "encoder": 1e-3, "views": 2e-3, "updates": 1e-2, "probe": 1e-2}
+TOLERANCES = {
+    "optimiser": 1e-6,
+    "losses": 5e-5,
+    "encoder": 1e-3,
+    "views": 2e-3,
+    "updates": 1e-2,
+    "pacing": 1e-2,
+    "probe": 1e-2,
+}
 SET_ASIDE = ".set-aside"  # hidden, so that runs/* does not take it in
 
 

@@ -177,6 +177,14 @@ class RunLog:
             checkpoints.save(self.run / "checkpoint.pt", state)
         self.saved = time.monotonic()
 
+    def finish(self) -> None:
+        """backbone.pt comes last, since it marks a finished run."""
+        if self.writes:
+            if hasattr(self.learner, "classifier"):
+                head = {name: value.cpu() for name, value in self.learner.classifier.state_dict().items()}
+                checkpoints.save(self.run / "head.pt", head | {"classes": list(self.cfg.classes or ())})
+        self.save_encoder(self.run / "backbone.pt")
+
     def save_encoder(self, path: Path) -> None:
         if self.writes:
             checkpoints.save_encoder(path, self.learner.encoder, self.cfg.augment.mean, self.cfg.augment.std)

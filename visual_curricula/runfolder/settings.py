@@ -9,7 +9,7 @@ import numpy as np
 Step = TypeVar("Step", int, np.ndarray)
 VIDEO_SAMPLES = ("lag", "clip")
 # The data decides these, unless a flag does. They are None until it has been read.
-DECIDED_BY_DATA = ("steps_per_epoch", "rotate", "cache_encoding")
+DECIDED_BY_DATA = ("steps_per_epoch", "rotate", "cache_encoding", "classes")
 # config.json holds these beside the settings.
 NOT_SETTINGS = ("format", "schedule", "data", "code", "machine", "dry_run")
 
@@ -43,7 +43,7 @@ class Config:
     learner: str
     preset: str
     arch: str
-    sample: str  # the "same" frame twice, a frame and its "neighbour", two frames a "lag" apart, or a "clip"
+    sample: str  # a "single" view, the "same" frame twice, its "neighbour", two frames a "lag" apart, or a "clip"
     augment: Augment
     epochs: int
     batch_size: int
@@ -53,6 +53,8 @@ class Config:
     own: OwnSettings = field(default_factory=OwnSettings)
     curriculum: str = "none"
     mode: str = "dev"
+    window: tuple[float, ...] | None = None  # the shares of the run at which the curriculum begins and ends
+    pace_by: str = "easy"
     seed: int = 0
     image_size: int = 224
     frame_size: int = 224
@@ -61,11 +63,15 @@ class Config:
     momentum: float = 0.9
     nesterov: bool = False
     cos: bool = False
+    warmup_epochs: float = 0.0
+    decay_biases: bool = True  # and the weights of norms
     save_every: int = 0
     bn_groups: int | None = None  # for encoders with batch norm
     lag: tuple[float, ...] | None = None  # for samples of that kind: the least and the most seconds
     clip_frames: int | None = None  # for clips
     needs_poses: bool = False
+    needs_labels: bool = False
+    classes: tuple[str, ...] | None = None
     # What the curricula go through, and what flags hold fixed.
     speeds: tuple[float, ...] = ()
     lightings: tuple[str, ...] = ()
@@ -82,6 +88,8 @@ class Config:
     house_person_frames: int = 54_000  # 30 minutes, so that a group of three fills three folds
     match_edges: bool = False
     edge_target: float = 0.05
+    complexity_by: str = "edges"
+    age_groups: tuple[float, ...] = ()  # the months at which groups part
     folds: int = 1
     samples: int = 0  # evenly spaced samples that a set of frames is thinned to; 0 keeps all
     # The video study trains in three stages of equal length.
@@ -92,6 +100,11 @@ class Config:
     @property
     def is_video(self) -> bool:
         return self.sample in VIDEO_SAMPLES
+
+    @property
+    def views(self) -> int:
+        """Of each sample."""
+        return 1 if self.sample == "single" else self.clip_frames or 2
 
     @property
     def is_transformer(self) -> bool:

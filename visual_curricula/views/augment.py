@@ -15,10 +15,10 @@ from torch import Tensor
 from visual_curricula.machine.hardware import to_device
 from visual_curricula.readers.media import resize
 from visual_curricula.runfolder.settings import Augment
-from visual_curricula.views.pixels import gaussian_matrices
+from visual_curricula.views import pixels
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
-LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+LUMA = np.array(pixels.LUMA, dtype=np.float32)
 TO_GREY = np.tile(LUMA, (3, 1))
 FROM_GREY = np.eye(3, dtype=np.float32) - TO_GREY
 
@@ -113,13 +113,19 @@ def _opencv_hue(view: np.ndarray, turns: float) -> np.ndarray:
     return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL)
 
 
-def torch_views(frames: Tensor, draws: Draws, size: int, matrices: Tensor | None = None) -> Tensor:
-    """(n, 3, side, side) frames -> (n, size, size, 3) float views, both in 0 to 255, on the frames' device.
+def torch_views(
+    frames: Tensor, draws: Draws, size: int, matrices: Tensor | None = None, source: Tensor | None = None
+) -> Tensor:
+    """(frames, 3, side, side) -> (n, size, size, 3) float views, both in 0 to 255, on the frames' device.
 
-    `matrices` are applied to the frames' rows and columns first, as `change_frames` returns them.
+    View i is of frame `source[i]`. `matrices` are applied to the frames first, as `change_frames` returns them.
     Every branch is decided by `draws`, on the host, so a GPU is never waited for.
     """
-    n, side, device = len(frames), frames.shape[-1], frames.device
+    n, side, device = len(draws.box), frames.shape[-1], frames.device
+    is_planar = frames.is_contiguous()  # as after a pixel factor; frames from the cache have their channels last
+    if source is not None:
+        frames = frames.index_select(0, source) if is_planar else _select_channels_last(frames, source)
+        matrices = matrices.index_select(0, source) if matrices is not None and matrices.dim() == 3 else matrices
     if matrices is not None or side != size or draws.flip.any() or (draws.box[:, 2:] != side).any():
         # Those matrices, the crop, the resize and the flip make one matrix for each axis.
         top, left, height, width, flip = to_device(np.c_[draws.box, draws.flip].T.astype(np.float32), device)
@@ -127,8 +133,11 @@ def torch_views(frames: Tensor, draws: Draws, size: int, matrices: Tensor | None
         across = _resize_matrices(left, width, flip, side, size)
         if matrices is not None:
             down, across = down @ matrices, across @ matrices
-        views = (down @ frames.permute(0, 2, 3, 1).reshape(n, side, -1).float()).view(n, size, side, 3)
-        views = (views.permute(0, 3, 1, 2).reshape(n, -1, side) @ across.mT).view(n, 3, size, size)
+        if is_planar:
+            views = down[:, None] @ (frames.float().view(n, -1, side) @ across.mT).view(n, 3, side, size)
+        else:
+            views = (down @ frames.permute(0, 2, 3, 1).reshape(n, side, -1).float()).view(n, size, side, 3)
+            views = (views.permute(0, 3, 1, 2).reshape(n, -1, side) @ across.mT).view(n, 3, size, size)
     else:
         views = frames.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
 
@@ -136,7 +145,7 @@ def torch_views(frames: Tensor, draws: Draws, size: int, matrices: Tensor | None
     if draws.sigma.any():
         some = np.flatnonzero(draws.sigma)
         rows, sigma = to_device(some, device), to_device(draws.sigma[some].astype(np.float32), device)
-        matrices = gaussian_matrices(sigma, (3 * sigma).ceil(), math.ceil(3 * draws.sigma.max()), size)[:, None]
+        matrices = pixels.gaussian_matrices(sigma, (3 * sigma).ceil(), math.ceil(3 * draws.sigma.max()), size)[:, None]
         views.index_copy_(0, rows, matrices @ views.index_select(0, rows) @ matrices.mT)
     if draws.angle.any():
         cos, sin = np.cos(np.radians(draws.angle)), np.sin(np.radians(draws.angle))
@@ -144,6 +153,10 @@ def torch_views(frames: Tensor, draws: Draws, size: int, matrices: Tensor | None
         grid = torch.nn.functional.affine_grid(to_device(turns, device), [n, 3, size, size], align_corners=False)
         views = torch.nn.functional.grid_sample(views, grid, mode="nearest", align_corners=False)
     return views.permute(0, 2, 3, 1)
+
+
+def _select_channels_last(frames: Tensor, rows: Tensor) -> Tensor:
+    return frames.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2)
 
 
 def _resize_matrices(start: Tensor, length: Tensor, flip: Tensor, side: int, size: int) -> Tensor:

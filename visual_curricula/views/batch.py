@@ -1,6 +1,7 @@
 """What a step draws, and the batch that a learner is given. data.py makes both."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ class Drawn:
     setting: Any  # a Setting of curricula.py
     ticks: np.ndarray  # (views, batch), as Frames names its frames
     lighting: np.ndarray  # (views, batch) indices into setting.lightings
+    sample_settings: list[Any]  # each sample's, for its pixels. They differ from `setting` in the mode mixed only
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,12 @@ class Batch:
     """`views` holds this process's share of the samples. The other tensors describe the whole batch."""
 
     step: int
-    views: Tensor  # (views, n, 3, size, size), normalised: two views, or a clip's frames
+    views: Tensor  # (views, n, 3, size, size), normalised: one view, two, or a clip's frames
     poses: Tensor  # (batch, 7) float64, of the first view; NaN where unknown
     recordings: Tensor  # (batch,)
     drawn: Drawn  # for the log; a learner knows no curriculum
     seed: int
+    labels: Tensor | None = None  # (batch,) indices into cfg.classes, for a recipe that `needs_labels`
 
     def rng(self, purpose: str) -> np.random.Generator:
         """The same in every process. Draw for the whole batch, and take `processes.own_rows` of it."""
@@ -39,6 +42,8 @@ class Batch:
 def random_batch(cfg: Config, device: torch.device) -> Batch:
     """Noise in the shape and memory layout of the loader's batches, for measuring time and memory."""
     n, side = cfg.batch_size, cfg.image_size
-    views = torch.randn(cfg.clip_frames or 2, n, side, side, 3, device=device).permute(0, 1, 4, 2, 3)
+    views = torch.randn(cfg.views, n, side, side, 3, device=device).permute(0, 1, 4, 2, 3)
     poses = torch.rand(n, 7, dtype=torch.float64, device=device)
-    return Batch(0, views, poses, torch.zeros(n, dtype=torch.int32, device=device), None, 0)  # type: ignore[arg-type]
+    zeros = torch.zeros(n, dtype=torch.int32, device=device)
+    drawn = Drawn(SimpleNamespace(share=1), np.zeros((cfg.views, n), int), np.zeros((cfg.views, n), int), [])
+    return Batch(0, views, poses, zeros, drawn, 0, zeros.long())

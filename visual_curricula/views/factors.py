@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
 
@@ -22,7 +23,7 @@ class PixelFactor:
     neutral: Any
     measure: Callable[[Tensor], Tensor]
     apply: Callable[[Tensor, Tensor], Tensor] | None
-    along_axes: Callable[[Any, int], Tensor] | None
+    along_axes: Callable[[Any, int], Tensor | None] | None
     strengths: tuple[Any, ...]
 
 
@@ -31,13 +32,13 @@ def pixel_factor(
     apply: Callable[[Tensor, Tensor], Tensor] | None = None,
     *,
     measure: Callable[[Tensor], Tensor],
-    along_axes: Callable[[Any, int], Tensor] | None = None,
+    along_axes: Callable[[Any, int], Tensor | None] | None = None,
     strengths: Sequence[Any] = (),
 ) -> Any:
     """A field of Setting that changes pixels. A frame whose value is `neutral` is left as it is.
 
     `apply(frames, values)` takes (n, 3, size, size) frames in 0 to 1 with each one's value, (n, 1, 1, 1), and returns
-    the changed frames. A factor that is one matrix for both rows and columns, as blur is, gives
+    new, changed frames. A factor that is one matrix for both rows and columns, as blur is, gives
     `along_axes(value, size)` instead, which costs nothing when it can be merged with the crop.
     `measure(views)` gives one number for (n, 3, size, size) views in 0 to 1, which is logged under the function's name.
     `strengths` are the values at which encoders are tested, from mild to strong.
@@ -68,21 +69,45 @@ def change_frames(frames: Tensor, settings: Sequence[Any]) -> tuple[Tensor, Tens
 
     from visual_curricula.machine.hardware import to_device
 
-    matrices = None
+    size, device = frames.shape[-1], frames.device
+    matrices: list[Tensor | None] = []  # of each frame, not yet applied
+    in_unit_range = False
     for factor in pixel_factors(settings[0]):
         values = [getattr(setting, factor.name) for setting in settings]
         if values.count(factor.neutral) == len(values):
             continue
-        frames, matrices = apply_matrices(frames, matrices), None
-        if factor.along_axes:
-            by_value = {value: factor.along_axes(value, frames.shape[-1]) for value in set(values)}
-            chosen = by_value[values[0]] if len(by_value) == 1 else torch.stack([by_value[each] for each in values])
-            matrices = to_device(chosen, frames.device)
-        elif factor.apply:
-            amounts = to_device(np.array(values, np.float32).reshape(-1, 1, 1, 1), frames.device)
-            changed = factor.apply(frames * (1 / 255), amounts).clamp(0, 1).mul_(255)
-            frames = torch.where(amounts == factor.neutral, frames, changed) if factor.neutral in values else changed
-    return frames, matrices
+        if factor.apply and not in_unit_range:
+            frames = frames.to(torch.float32, copy=True, memory_format=torch.contiguous_format).mul_(1 / 255)
+            in_unit_range = True
+        if rows := [row for row, matrix in enumerate(matrices) if matrix is not None]:
+            index, stacked = (
+                to_device(np.array(rows), device),
+                _on_device([matrices[row] for row in rows], size, device),
+            )
+            frames = frames.float().index_copy_(0, index, apply_matrices(frames.index_select(0, index), stacked))
+        matrices = [factor.along_axes(value, size) for value in values] if factor.along_axes else []
+        if factor.apply:
+            amounts = to_device(np.array(values, np.float32).reshape(-1, 1, 1, 1), device)
+            changed = factor.apply(frames, amounts)
+            if neutral := [row for row, value in enumerate(values) if value == factor.neutral]:
+                index = to_device(np.array(neutral), device)
+                changed = changed.index_copy_(0, index, frames.index_select(0, index))
+            frames = changed
+    if in_unit_range:
+        frames = frames.mul(255).clamp_(0, 255)
+    return frames, _on_device(matrices, size, device)
+
+
+def _on_device(matrices: list[Tensor | None], size: int, device: torch.device) -> Tensor | None:
+    """One matrix if all frames share it. Otherwise one a frame, with the identity for None."""
+    import torch
+
+    from visual_curricula.machine.hardware import to_device
+
+    if all(matrix is matrices[0] for matrix in matrices):
+        return to_device(matrices[0], device) if matrices and matrices[0] is not None else None
+    identity = torch.eye(size)
+    return to_device(torch.stack([identity if matrix is None else matrix for matrix in matrices]), device)
 
 
 def apply_matrices(frames: Tensor, matrices: Tensor | None) -> Tensor:

@@ -6,11 +6,31 @@ Torch is imported only where it is used, so that the scripts' --help is instant.
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from visual_curricula.machine.messages import UserError
+
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclass(frozen=True)
+class Sigma:
+    """A blur that is given by its Gaussian's standard deviation, in pixels at 224 px."""
+
+    pixels: float
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.pixels <= 1000:
+            raise UserError(f"a blur's sigma runs from 0 to 1,000 pixels; the curriculum gave {self.pixels}")
+
+    def __str__(self) -> str:
+        return f"sigma {self.pixels:.5g}"
 
 
 def gaussian_matrices(sigma: Tensor, reach: Tensor, widest: int, size: int) -> Tensor:
@@ -26,17 +46,57 @@ def gaussian_matrices(sigma: Tensor, reach: Tensor, widest: int, size: int) -> T
     return taps.new_zeros(len(taps), size, size).scatter_add_(2, source, taps[:, None].expand(-1, size, -1))
 
 
-@lru_cache(maxsize=256)
-def blur_matrix(kernel: int, size: int) -> Tensor:
-    """The blur R for frames of `size` pixels: OpenCV's Gaussian of that kernel size at 224 px."""
+@lru_cache(maxsize=512)
+def blur_matrix(blur: int | Sigma, size: int) -> Tensor | None:
+    """The blur for frames of `size` pixels, or None if it is too slight to reach a neighbouring pixel.
+
+    A whole number R gives OpenCV's Gaussian of that kernel size at 224 px. A Sigma's kernel is 8 sigmas wide, as DVD's.
+    """
     import torch
 
-    radius = max(kernel - 1, 0) / 2
-    sigma, reach = (0.3 * (radius - 1) + 0.8) * size / 224, math.ceil(radius * size / 224)
-    return gaussian_matrices(torch.tensor([sigma]), torch.tensor([reach]), reach, size)[0]
+    if isinstance(blur, Sigma):
+        sigma = blur.pixels * size / 224
+        reach = math.floor(8 * sigma) // 2
+    else:
+        radius = max(blur - 1, 0) / 2
+        sigma, reach = (0.3 * (radius - 1) + 0.8) * size / 224, math.ceil(radius * size / 224)
+    return gaussian_matrices(torch.tensor([sigma]), torch.tensor([reach]), reach, size)[0] if reach else None
 
 
 def sharpness(views: Tensor) -> Tensor:
     """The mean absolute difference of neighbouring pixels, in grey levels."""
     green = views[:, 1].contiguous()  # one channel tells as much as three
     return (green.diff(dim=1).abs_().mean() + green.diff(dim=2).abs_().mean()) * (255 / 2)
+
+
+def fade_colour(frames: Tensor, shares: Tensor) -> Tensor:
+    """Each frame keeps this share of its colour: at 0 it is grey."""
+    red, green, blue = frames.split(1, dim=1)
+    grey = red.mul(LUMA[0]).add_(green, alpha=LUMA[1]).add_(blue, alpha=LUMA[2]).mul_(1 - shares)
+    return grey.addcmul(frames, shares)
+
+
+def saturation(views: Tensor) -> Tensor:
+    """The mean difference between a pixel's strongest and weakest channel, in grey levels."""
+    return (views.amax(1) - views.amin(1)).mean() * 255
+
+
+def drop_faint_patterns(frames: Tensor, sensitivities: Tensor) -> Tensor:
+    """DVD's contrast sensitivity S: spatial frequencies whose power is below a threshold vanish.
+
+    The threshold is a share of the frame's own greatest power, which is that of its brightest channel's mean.
+    """
+    import torch
+
+    spectrum = torch.fft.rfft2(frames)
+    real, imaginary = torch.view_as_real(spectrum).unbind(-1)
+    power = real.square().addcmul_(imaginary, imaginary)
+    shares = 1e-4 * (1 - sensitivities) / (2 * (2 * sensitivities).floor()).clamp(min=1)
+    spectrum *= power.ge_(power[:, :, :1, :1].amax(1, keepdim=True) * shares)
+    return torch.fft.irfft2(spectrum, frames.shape[-2:])
+
+
+def rms_contrast(views: Tensor) -> Tensor:
+    """The standard deviation of a view's green channel, in grey levels, averaged over the views."""
+    green = views[:, 1].flatten(1)
+    return (green - green.mean(1, keepdim=True)).square_().mean(1).sqrt().mean() * 255
