@@ -90,7 +90,9 @@ def main(argv: list[str]) -> None:
             task = labelled.open_task(args.data, clips, args.labels, args.split, pattern=args.pattern)
         else:
             name = args.house or ("clips" if clips else "objects")
-            task = labelled.house_task(name, cfg.preset, cfg.image_size, args.labels, args.split)
+            from house import as_data
+
+            task = as_data.labelled_set(name, cfg.preset, cfg.image_size, args.labels, args.split)
         if not task.clip and (args.clips or args.labels != "category" or args.split):
             raise UserError(f"--clips, --labels and --split are for clips, but {task.name} holds images")
         protocol, ending = choose_protocol(args, cfg, task.clip is not None)

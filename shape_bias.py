@@ -109,7 +109,9 @@ def score(group: list[Subject], args: argparse.Namespace) -> None:
         conflicts = cue_conflict.stimuli(root, categories)
         probes, heads = zip(*(imagenet_head(each, args.probe, bool(args.pretrained)) for each in group), strict=True)
     else:
-        task = labelled.house_task("cues", cfg.preset, cfg.image_size)
+        from house import as_data
+
+        task = as_data.labelled_set("cues", cfg.preset, cfg.image_size)
         root, name, categories = task.root, "cues", task.classes
         scoring.score(group, task, PROTOCOLS[cfg.probe], name + ending, args)
         probes = (name + ending,) * len(group)

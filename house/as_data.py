@@ -1,4 +1,4 @@
-"""The house as a run's training data."""
+"""The house as a run's training data, and as a labelled set."""
 
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ from house.route import wander
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.folders import Listing, scan
 from visual_curricula.readers.frames import SAMPLE, Needs
+from visual_curricula.readers.labelled import Task, class_folders, toybox
 from visual_curricula.runfolder.settings import Config
 
 
@@ -37,3 +38,15 @@ def all_poses(cfg: Config, needs: Needs, recordings: list[str]) -> np.ndarray:
         return house.poses(cfg.house_steps)
     people = {person.name.split("/")[0]: person for person in cast(len(recordings) // len(GROUPS))}
     return np.vstack([wander(cfg.house_person_frames, 0, people[r].gait, people[r].walker) for r in recordings])
+
+
+def labelled_set(name: str, preset: str, image_size: int, labels: str = "category", split: str | None = None) -> Task:
+    """The house's objects, cues or clips, rendered first if need be. `labels` and `split` apply to the clips."""
+    smoke = preset == "smoke"
+    if name == "clips":
+        size = image_size + image_size % 2
+        root = house.clips(size, instances=3, frames=8) if smoke else house.clips(size)
+        return toybox(root, name, True, labels, split)
+    render = house.objects if name == "objects" else house.cues
+    root = render(image_size, instances=6, views=4) if smoke else render(max(image_size, 64))
+    return replace(class_folders(root, name), layout="house", whole=True)

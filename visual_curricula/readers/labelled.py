@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-import house
 from visual_curricula.machine.disk import read_json
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.companions import Tree
@@ -93,17 +92,6 @@ class Task:
     def classes(self) -> list[str]:
         """In plain sorted order, which for ImageNet's folders is the usual class index."""
         return sorted({label for _, label in self.train})
-
-
-def house_task(name: str, preset: str, image_size: int, labels: str = "category", split: str | None = None) -> Task:
-    smoke = preset == "smoke"
-    if name == "clips":
-        size = image_size + image_size % 2
-        root = house.clips(size, instances=3, frames=8) if smoke else house.clips(size)
-        return toybox(root, name, True, labels, split)
-    render = house.objects if name == "objects" else house.cues
-    root = render(image_size, instances=6, views=4) if smoke else render(max(image_size, 64))
-    return replace(class_folders(root, name), layout="house", whole=True)
 
 
 def open_task(
