@@ -21,7 +21,8 @@ from visual_curricula.machine.hardware import CPU, to_device
 from visual_curricula.machine.messages import UserError
 from visual_curricula.machine.threads import in_order
 from visual_curricula.readers import frames as reader
-from visual_curricula.readers.folders import Listing, age_group
+from visual_curricula.readers.ages import age_group
+from visual_curricula.readers.folders import Listing
 from visual_curricula.readers.frames import HALVES, Frames, Origin
 from visual_curricula.runfolder.settings import Config
 from visual_curricula.seeds import random_stream
@@ -49,7 +50,7 @@ def list_files(cfg: Config, origin: Origin, dry_run: bool = False) -> Listing:
 def load(cfg: Config, origin: Origin, dry_run: bool = False, listing: Listing | None = None) -> tuple[Config, Frames]:
     """The frames that the run needs, and its settings with those that the data decides filled in."""
     needs = reader.needs_of(cfg, epoch_settings(cfg))
-    cfg, frames = reader.load(cfg, origin, listing or list_files(cfg, origin, dry_run), needs, dry_run)
+    cfg, frames = reader.load_frames(cfg, origin, listing or list_files(cfg, origin, dry_run), needs, dry_run)
     if dry_run and not origin.folder and needs.poses:
         from house.as_data import all_poses
 

@@ -87,7 +87,7 @@ def main(argv: list[str]) -> None:
         cfg = group[0].cfg
         clips = bool(args.clips or cfg.is_video or args.labels != "category" or args.split)
         if args.data:
-            task = labelled.open_task(args.data, clips, args.labels, args.split, pattern=args.pattern)
+            task = labelled.open_labelled_set(args.data, clips, args.labels, args.split, pattern=args.pattern)
         else:
             name = args.house or ("clips" if clips else "objects")
             from house import as_data

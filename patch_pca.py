@@ -46,7 +46,7 @@ def components(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return bases.T[::-1], np.cumsum(variances) / variances.sum()
 
 
-def needed(cumulative: np.ndarray, share: float = 0.95) -> int:
+def components_needed(cumulative: np.ndarray, share: float = 0.95) -> int:
     return int(np.searchsorted(cumulative, share)) + 1
 
 
@@ -64,9 +64,11 @@ def patches_by_person(args: argparse.Namespace, cfg: Config, side: int) -> dict[
 
     import house
     from visual_curricula.machine.threads import cores, in_order
+    from visual_curricula.readers.ages import age_group
     from visual_curricula.readers.cache import expected_counts
-    from visual_curricula.readers.folders import age_group, scan
-    from visual_curricula.readers.media import Framing, Video, read_image
+    from visual_curricula.readers.folders import scan
+    from visual_curricula.readers.images import Framing, read_image
+    from visual_curricula.readers.videos import Video
 
     listing = scan(args.data or house.people(cfg.frame_size, frames=cfg.house_person_frames), args.pattern)
     framing = Framing(side, cfg.frame_size)
@@ -127,12 +129,14 @@ def main(argv: list[str]) -> None:
             cumulative = np.mean([each for _, each in results.values()], axis=0)
             groups[group][kind] = {
                 "cumulative": cumulative.round(6).tolist(),
-                "components_95": needed(cumulative),
-                "people": {name: needed(each) for name, (_, each) in results.items()},
+                "components_95": components_needed(cumulative),
+                "people": {name: components_needed(each) for name, (_, each) in results.items()},
             }
             with replacing(args.out / f"{group}-{kind}.png") as file:  # of the group's first person
                 picture(next(iter(results.values()))[0], side).save(file, "PNG")
-            report({"group": group, "kind": kind, "components_95": needed(cumulative), "of": len(cumulative)})
+            report(
+                {"group": group, "kind": kind, "components_95": components_needed(cumulative), "of": len(cumulative)}
+            )
     write_json(
         args.out / "pca.json", {"groups": groups, "house": not args.data, "patch": side, "frame": cfg.frame_size}
     )

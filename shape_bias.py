@@ -77,7 +77,7 @@ def logits_of(group: list[Subject], heads: list[dict], root: Path, files: list[s
     from visual_curricula.evaluation import scoring
     from visual_curricula.evaluation.features import Split, chunk_size
     from visual_curricula.machine import hardware
-    from visual_curricula.readers.media import Framing, read_image, resize
+    from visual_curricula.readers.images import Framing, read_image, resize
 
     device, size = hardware.pick_device(args.device), group[0].cfg.image_size
     encoders = scoring.frozen(group, device, args, norms=[head.get("norms", {}) for head in heads])

@@ -35,7 +35,7 @@ def check_limits(settings: dict[str, int]) -> None:
             raise UserError(f"the house's {key} must be from {low:,} to {high:,}, not {value:,}")
 
 
-def cached(name: str, **settings: int) -> Path:
+def cache_folder(name: str, **settings: int) -> Path:
     check_limits(settings)
     words = [name, *(f"{key}{value}" for key, value in settings.items()), f"v{VERSION}"]
     return cache_root() / "house" / "-".join(words)
@@ -52,19 +52,19 @@ def walk(
     seed: int = 0,
 ) -> Path:
     """Frames and poses.csv, and on request lightings/, between/ and edges.csv, of steps 0, every, ..."""
-    folder = cached("walk", steps=steps, size=size, every=every, seed=seed)
+    folder = cache_folder("walk", steps=steps, size=size, every=every, seed=seed)
     return write_walk(folder, steps, size, lightings, between, edges, every, seed)
 
 
 def objects(size: int, *, instances: int = 30, views: int = 24, seed: int = 0) -> Path:
     """train/ and val/, with a folder a category. The last third of the instances are in val/ alone."""
-    folder = cached("objects", size=size, instances=instances, views=views, seed=seed)
+    folder = cache_folder("objects", size=size, instances=instances, views=views, seed=seed)
     return write_objects(folder, size, instances, views, seed)
 
 
 def cues(size: int, *, instances: int = 30, views: int = 12, seed: int = 0) -> Path:
     """Categories with a shape and a texture each: train/, val/, conflict/, shape-only/ and texture-only/."""
-    folder = cached("cues", size=size, instances=instances, views=views, seed=seed)
+    folder = cache_folder("cues", size=size, instances=instances, views=views, seed=seed)
     return write_cues(folder, size, instances, views, seed)
 
 
@@ -78,11 +78,11 @@ def people(
     seed: int = 0,
 ) -> Path:
     """Homeview's layout: a folder of frames at 30 fps for each infant of three age groups, and each adult."""
-    folder = cached("people", size=size, frames=frames, per_group=per_group, seed=seed)
+    folder = cache_folder("people", size=size, frames=frames, per_group=per_group, seed=seed)
     return write_people(folder, size, frames, per_group, poses, edges, seed)
 
 
 def clips(size: int, *, instances: int = 12, frames: int = 16, seed: int = 0) -> Path:
     """Toybox's layout: a lossless clip at 5 fps for each instance and transformation."""
-    folder = cached("clips", size=size, instances=instances, frames=frames, seed=seed)
+    folder = cache_folder("clips", size=size, instances=instances, frames=frames, seed=seed)
     return write_clips(folder, size, instances, frames, seed)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from house import LIGHTINGS, LIMITS, VERSION, check_limits
 from house.labelled import check_clip_size, write_clips, write_cues, write_objects
+from house.overview import contact_sheet, floor_plan
 from house.recordings import poses, write_people, write_walk
-from house.sheets import contact_sheet, floor_plan
 from house.store import one_thread_each
 from visual_curricula import flags
 from visual_curricula.machine.disk import locked, read_json, replacing, write_json
 from visual_curricula.machine.messages import UserError, exit_with, report
-from visual_curricula.readers.media import encoded
+from visual_curricula.readers.images import encoded
 
 WALK_PARTS = ("walk", "lightings", "between", "edges")
 PARTS = (*WALK_PARTS, "objects", "cues", "people", "clips")
@@ -58,7 +58,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
-def claim(out: Path, settings: dict[str, int]) -> None:
+def record_settings(out: Path, settings: dict[str, int]) -> None:
     """Record the settings in a new folder, or check them against those of a begun one."""
     record = out / "house.json"
     if not record.exists():
@@ -82,12 +82,12 @@ def main(argv: list[str]) -> None:
         raise UserError(f"{out} holds other files. Choose a new or empty folder for --out")
 
     with locked(out / ".lock", refuse=f"another process is rendering into {out}"):
-        claim(out, settings)
+        record_settings(out, settings)
         for name, draw in (("contact-sheet.jpg", contact_sheet), ("floor-plan.png", floor_plan)):
             if not (out / name).exists():
                 with one_thread_each(), replacing(out / name) as file:
                     file.write(encoded(draw(poses(args.steps, seed), seed), Path(name).suffix))
-        extras = LIGHTINGS * ("lightings" in parts), "between" in parts, "edges" in parts
+        extras = (LIGHTINGS if "lightings" in parts else ()), "between" in parts, "edges" in parts
         if parts.intersection(WALK_PARTS):
             parts.add("walk")
         writers: dict[str, Callable[[Path], Path]] = {

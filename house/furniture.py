@@ -54,7 +54,7 @@ def sofa(rng: Generator, seats: int, cover: Material) -> list[Solid]:
 
 
 def table(length: float, width: float, height: float, wood: Material) -> list[Solid]:
-    """Stands free."""
+    """Centred on the origin, since it stands away from the walls."""
     top = block(across(length), across(width), (height - 0.045, height), wood, 0.012)
     return [top, *legs(length / 2 - 0.09, width / 2 - 0.09, height - 0.04, 0.035, 0.03, wood)]
 
@@ -153,7 +153,7 @@ def picture(rng: Generator, width: float, height: float) -> list[Solid]:
 
 
 def rug(length: float, width: float, weave: Material) -> list[Solid]:
-    """Lies free."""
+    """Centred on the origin, since it lies away from the walls."""
     return [
         block(across(length), across(width), (0, 0.01), Material(weave.ink, gloss=0)),
         block(across(length - 0.1), across(width - 0.1), (0, 0.0104), Material(weave.colour, gloss=0)),

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from house.plan import DEPTH, FACING, HEIGHT, ROOMS, WIDTH, WINDOWS, build, room_at
+from house.building import DEPTH, FACING, HEIGHT, ROOMS, WIDTH, WINDOWS, build, room_at
 from house.route import rotations
 from house.skies import DEFAULT, SKIES, Sky
 from house.solids import Solid, bounds, contains, turn
@@ -24,10 +24,10 @@ from house.surface import (
     lookup,
     pixels,
     scene,
-    step,
     unit,
+    where_positive,
 )
-from house.trace import Cameras, cameras, dot, gather, onto, tensor, trace, unpack
+from house.trace import Cameras, cameras, dot, onto, take_columns, tensor, trace, unpack
 
 SPREAD = 0.6  # a field of view of 62 degrees
 VOXEL, PAD = 0.07, 0.42
@@ -45,7 +45,7 @@ class Lights:
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class LitHouse:
     scene: Scene
     rooms: Tensor  # (cells east, cells north) the room's index, with a border of -1
     crowding: tuple[Tensor, Tensor]  # (1, X, Y, Z) how much of the space is filled, close by and further off
@@ -82,7 +82,7 @@ def crowding(solids: Sequence[Solid]) -> tuple[Tensor, Tensor]:
 
 
 @lru_cache(maxsize=1)
-def stage(seed: int) -> Stage:
+def lit_house(seed: int) -> LitHouse:
     solids = build(seed).solids
     world = scene(solids)
     x, y = np.mgrid[-ROOM_CELL : WIDTH + ROOM_CELL : ROOM_CELL, -ROOM_CELL : DEPTH + ROOM_CELL : ROOM_CELL]
@@ -92,28 +92,28 @@ def stage(seed: int) -> Stage:
     main = [next((side, window) for at, side, window in WINDOWS if at is room) for room in ROOMS]
     inward = np.array([turn(2, FACING[side] + 90) for side, _ in main])
     windows = cameras(np.array([(w.x, w.y, 1.65) for _, w in main]) + 0.1 * inward[..., 0], inward, 2.4)
-    return Stage(world, rooms, crowding(solids), lights(world, lamps, 224, 3), lights(world, windows, 144, 3), {})
+    return LitHouse(world, rooms, crowding(solids), lights(world, lamps, 224, 3), lights(world, windows, 144, 3), {})
 
 
-def prepare(seed: int, names: Sequence[str]) -> Stage:
-    """The house, ready to be rendered under the named lightings."""
-    ready = stage(seed)
+def prepare(seed: int, names: Sequence[str]) -> LitHouse:
+    """The house, house to be rendered under the named lightings."""
+    house = lit_house(seed)
     for name in names:
         sky = SKIES[name]
-        if any(sky.sun) and name not in ready.suns:
+        if any(sky.sun) and name not in house.suns:
             rotation = turn(2, sky.azimuth + 180) @ turn(1, sky.elevation)
             position = (WIDTH / 2, DEPTH / 2, 1) - SUN_DISTANCE * rotation[:, 0]
             view = cameras(position[None], rotation[None], 0.35)
-            ready.suns[name] = lights(ready.scene, view, 512, 1, SUN_DISTANCE)
-    return ready
+            house.suns[name] = lights(house.scene, view, 512, 1, SUN_DISTANCE)
+    return house
 
 
-def lit(source: Lights, position: Tensor, which: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+def light_reaching(source: Lights, position: Tensor, which: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """For each point: the share of light `which` that reaches it, the way to it, and the depth before it."""
     view, size = source.view, source.moments.shape[2]
     origin, axes = view.position, view.axes
     if which is not None:
-        origin, axes = gather(origin, which), gather(axes.flatten(0, 1), which).view(3, 3, -1)
+        origin, axes = take_columns(origin, which), take_columns(axes.flatten(0, 1), which).view(3, 3, -1)
     offset = position - origin
     local = onto(axes, offset)
     flat = local[:2] / (local[2].clamp(min=1e-3) * view.spread)
@@ -124,32 +124,32 @@ def lit(source: Lights, position: Tensor, which: Tensor | None = None) -> tuple[
     behind = (depth - mean).clamp_(min=0)
     # Chebyshev's bound leaks light at its low end, and where one shadow's edge crosses another shadow.
     share = (variance / behind.square_().add_(variance)).sub_(0.25).div_(0.75).clamp_(min=0)
-    share.mul_(step(deepest + 0.05 - depth))
+    share.mul_(where_positive(deepest + 0.05 - depth))
     off_map = flat.abs().amax(0).sub_(0.9).mul_(10).clamp_(0, 1)
     return torch.maximum(share, off_map), offset.neg_(), local[2]
 
 
-def weights(ready: Stage, points: Points, lifted: Tensor) -> tuple[Tensor, Tensor]:
+def reflected_light(house: LitHouse, points: Points, lifted: Tensor) -> tuple[Tensor, Tensor]:
     """The (3, N) light that each point sends back for a unit of daylight, and for a unit of lamplight."""
     normal = points.normal
     east, north = (
-        (lifted[axis] / ROOM_CELL + 1).clamp_(0, cells - 1).long() for axis, cells in enumerate(ready.rooms.shape)
+        (lifted[axis] / ROOM_CELL + 1).clamp_(0, cells - 1).long() for axis, cells in enumerate(house.rooms.shape)
     )
-    room = ready.rooms.flatten()[east * ready.rooms.shape[1] + north]
+    room = house.rooms.flatten()[east * house.rooms.shape[1] + north]
     outdoors, room = (room < 0).float(), room.clamp(min=0)
 
     close, further = (
         lookup(volume, *torch.add(points.position, normal, alpha=reach).add_(PAD).div_(VOXEL))[0]
-        for volume, reach in zip(ready.crowding, (0.13, 0.36), strict=True)
+        for volume, reach in zip(house.crowding, (0.13, 0.36), strict=True)
     )
     openness = (1.05 - 0.85 * close).mul_(1.06 - 0.8 * further)
 
-    share, way, _ = lit(ready.lamps, lifted, room)
+    share, way, _ = light_reaching(house.lamps, lifted, room)
     strength, way = share.mul_(5).div_(dot(way, way).add_(2.5)), unit(way)
     lamp = dot(normal, way).clamp_(min=0).mul_(strength).add_(openness, alpha=0.22).mul_(1 - outdoors)
     shine = highlight(points, way).mul_(strength)
 
-    share, way, ahead = lit(ready.windows, lifted, room)
+    share, way, ahead = light_reaching(house.windows, lifted, room)
     square = dot(way, way).add_(0.05)
     strength = share.mul_(ahead.clamp(min=0)).div_(square.sqrt()).mul_(5.5).div_(square.add_(4))
     way = unit(way)
@@ -163,24 +163,24 @@ def weights(ready: Stage, points: Points, lifted: Tensor) -> tuple[Tensor, Tenso
 
 
 def sunlight(sun: Lights, sky: Sky, points: Points, lifted: Tensor) -> Tensor:
-    share, way, _ = lit(sun, lifted)
+    share, way, _ = light_reaching(sun, lifted)
     facing = dot(points.normal, unit(way))
     return (points.albedo * tensor(sky.sun)[:, None]).mul_(share.mul_(points.hit).mul_(facing.clamp_(min=0)))
 
 
-def render(ready: Stage, poses: np.ndarray, size: int, names: Sequence[str] = (DEFAULT,)) -> np.ndarray:
+def render(house: LitHouse, poses: np.ndarray, size: int, names: Sequence[str] = (DEFAULT,)) -> np.ndarray:
     """(B, 7) poses -> (lightings, B, size, size, 3) uint8 RGB. Each view is traced once."""
     batch = frames_a_batch(size)
     images = np.empty((len(names), len(poses), size, size, 3), np.uint8)
     for start in range(0, len(poses), batch):
         some = poses[start : start + batch]
-        points = look(ready.scene, cameras(some[:, :3], rotations(some), SPREAD), size)
+        points = look(house.scene, cameras(some[:, :3], rotations(some), SPREAD), size)
         lifted = torch.add(points.position, points.normal, alpha=0.035)  # so that no surface shades itself
-        by_day, by_lamp = weights(ready, points, lifted)
+        by_day, by_lamp = reflected_light(house, points, lifted)
         for name, frames in zip(names, images, strict=True):
             sky = SKIES[name]
             light = (by_day * tensor(sky.daylight)[:, None]).addcmul_(by_lamp, tensor(sky.lamps)[:, None])
             if any(sky.sun):
-                light += sunlight(ready.suns[name], sky, points, lifted)
+                light += sunlight(house.suns[name], sky, points, lifted)
             frames[start : start + batch] = pixels(points, displayed(light))
     return images

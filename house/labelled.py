@@ -12,9 +12,10 @@ from numpy.random import Generator
 from house.categories import CATEGORIES, instance
 from house.patterns import MOTIFS, TEXELS, patterns
 from house.solids import Material, Solid, box, hsv, reach, turn
-from house.store import WHOLE, Files, fill, image_bytes
+from house.store import MAIN_PART, Files, fill, image_bytes
 from visual_curricula.machine.messages import UserError
-from visual_curricula.readers.media import encoded
+from visual_curricula.readers.holdout import training_count
+from visual_curricula.readers.images import encoded
 
 SPREAD = 0.28  # a field of view of 31 degrees
 TEXTURES = dict(zip(CATEGORIES, MOTIFS, strict=True))
@@ -24,28 +25,23 @@ TRANSFORMATIONS = ("present", *(f"r{a}{way}" for a in "xyz" for way in ("plus", 
 # The picture's axes as forward, left and up: x is to the right, y up and z towards the camera.
 PICTURE_AXES = {"x": (1, -1), "y": (2, 1), "z": (0, -1)}
 CLIP_FPS = 5
-Subject = Callable[[str, int, bool, list[Solid], Generator], dict[str, bytes]]
+MakeFiles = Callable[[str, int, bool, list[Solid], Generator], dict[str, bytes]]
 
 
-def training_count(instances: int) -> int:
-    """The last third of the instances, and at least one, are held out."""
-    return instances - max(1, instances // 3)
-
-
-def write_set(folder: Path, instances: int, seed: int, stream: int, frames: int, size: int, make: Subject) -> Path:
-    """Call `make` with each instance's category, number from 1, being held out, solids and random stream."""
+def write_set(folder: Path, instances: int, seed: int, stream: int, frames: int, size: int, make: MakeFiles) -> Path:
+    """For each instance, call `make(category, number from 1, whether it is held out, solids, random generator)`."""
     trained = training_count(instances)
 
     def job(number: int) -> Files:
         kind, nth = divmod(number, instances)
         held_out = nth >= trained
-        index = nth - trained * held_out
+        index = nth - trained if held_out else nth
         solids = instance(CATEGORIES[kind], index, seed, held_out)
         rng = np.random.default_rng([seed, stream, kind, held_out, index])
         files = make(CATEGORIES[kind], nth + 1, held_out, solids, rng)
-        return {(WHOLE, name): content for name, content in files.items()}
+        return {(MAIN_PART, name): content for name, content in files.items()}
 
-    return fill(folder, {WHOLE: image_bytes(size)}, [frames] * (len(CATEGORIES) * instances), lambda _: job)
+    return fill(folder, {MAIN_PART: image_bytes(size)}, [frames] * (len(CATEGORIES) * instances), lambda _: job)
 
 
 def viewpoints(rng: Generator, count: int) -> np.ndarray:

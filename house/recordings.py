@@ -9,16 +9,16 @@ import numpy as np
 
 from house.route import AVATAR, Gait, wander
 from house.skies import DEFAULT, LIGHTINGS
-from house.store import WHOLE, Files, Job, fill, image_bytes
+from house.store import MAIN_PART, Files, Job, fill, image_bytes
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.edges import EDGE_SIZE, edge_ratio
-from visual_curricula.readers.media import encoded
+from visual_curricula.readers.images import encoded
 from visual_curricula.readers.poses import halfway
 
 FRAMES_A_JOB = 16
 BETWEEN, POSES, EDGES = "between", "poses.csv", "edges.csv"
 HEADERS = {POSES: b"file,x,y,z,qx,qy,qz,qw\n", EDGES: b"file,edge_ratio\n"}
-SKY_OF = {WHOLE: DEFAULT} | {f"lightings/{name}": name for name in LIGHTINGS}
+SKY_OF = {MAIN_PART: DEFAULT} | {f"lightings/{name}": name for name in LIGHTINGS}
 # Each group's ages in weeks, as in Homeview, and its gait at 30 steps a second. The gaits are invented.
 GROUPS = (
     ((8, 17), Gait(0.35, speed=0.002, turn=0.2, pitch=0, distance=0.9, linger=400, sway=6, floor_only=True)),
@@ -49,7 +49,7 @@ def write_recordings(
     folder: Path, recordings: Sequence[Recording], kept: range, size: int, extras: Sequence[str], seed: int
 ) -> Path:
     """The `kept` steps of each recording, with `extras` from SKY_OF, BETWEEN, POSES and EDGES."""
-    parts = {part: 300 if part in HEADERS else image_bytes(size) for part in (WHOLE, *extras)}
+    parts = {part: 300 if part in HEADERS else image_bytes(size) for part in (MAIN_PART, *extras)}
     starts = range(0, len(kept), FRAMES_A_JOB)
     jobs = [(recording, kept[i : i + FRAMES_A_JOB]) for recording in recordings for i in starts]
 
@@ -57,7 +57,7 @@ def write_recordings(
         from house import indoors
 
         skies = {part: SKY_OF[part] for part in missing if part in SKY_OF}
-        stage = indoors.prepare(seed, [DEFAULT, *skies.values()])
+        lit_house = indoors.prepare(seed, [DEFAULT, *skies.values()])
         paths = {recording: wander(kept.stop, seed, recording.gait, recording.walker) for recording in recordings}
 
         def make(job: int) -> Files:
@@ -65,23 +65,23 @@ def write_recordings(
             path, names = paths[recording], [recording.name.format(step) for step in taken]
             shots, tables = {}, {POSES: path[taken]}
             if skies:
-                shots = dict(zip(skies, indoors.render(stage, path[taken], size, [*skies.values()]), strict=True))
+                shots = dict(zip(skies, indoors.render(lit_house, path[taken], size, [*skies.values()]), strict=True))
             if BETWEEN in missing:
                 steps = np.array([step for step in taken if step + 1 < len(path)], int)
-                shots[BETWEEN] = indoors.render(stage, halfway(path[steps], path[steps + 1]), size)[0]
+                shots[BETWEEN] = indoors.render(lit_house, halfway(path[steps], path[steps + 1]), size)[0]
             if EDGES in missing:
-                at_hand = size == EDGE_SIZE and WHOLE in shots
-                frames = shots[WHOLE] if at_hand else indoors.render(stage, path[taken], EDGE_SIZE)[0]
+                at_hand = size == EDGE_SIZE and MAIN_PART in shots
+                frames = shots[MAIN_PART] if at_hand else indoors.render(lit_house, path[taken], EDGE_SIZE)[0]
                 tables[EDGES] = np.array([[edge_ratio(frame)] for frame in frames])
-            return {
+            files = {
                 (part, name): encoded(frame, Path(name).suffix)
                 for part, frames in shots.items()
                 for name, frame in zip(names, frames, strict=False)  # the last step has no frame between
-            } | {
-                (part, f"{job:09d}"): HEADERS[part] * (job == 0) + rows(names, values)
-                for part, values in tables.items()
-                if part in missing
             }
+            for part in tables.keys() & missing:
+                header = HEADERS[part] if job == 0 else b""
+                files[part, f"{job:09d}"] = header + rows(names, tables[part])
+            return files
 
         return make
 
@@ -100,11 +100,12 @@ def write_walk(
 ) -> Path:
     if unknown := [name for name in lightings if name not in LIGHTINGS]:
         raise UserError(f"the house has no lighting {unknown[0]!r}. Choose from {', '.join(LIGHTINGS)}")
-    extras = [POSES, *(f"lightings/{name}" for name in lightings), *[BETWEEN] * between, *[EDGES] * edges]
+    extras = [POSES, *(f"lightings/{name}" for name in lightings)]
+    extras += [part for part, wanted in ((BETWEEN, between), (EDGES, edges)) if wanted]
     return write_recordings(folder, [Recording("{:06d}.png", AVATAR, 0)], range(0, steps, every), size, extras, seed)
 
 
-def cast(per_group: int) -> Iterator[Recording]:
+def recordings_of_people(per_group: int) -> Iterator[Recording]:
     for group, (weeks, gait) in enumerate(GROUPS):
         for nth in range(per_group):
             age = f"{np.linspace(*weeks, per_group)[nth]:03.0f}" if weeks else ""
@@ -113,5 +114,5 @@ def cast(per_group: int) -> Iterator[Recording]:
 
 
 def write_people(folder: Path, size: int, frames: int, per_group: int, poses: bool, edges: bool, seed: int) -> Path:
-    extras = [POSES] * poses + [EDGES] * edges
-    return write_recordings(folder, list(cast(per_group)), range(frames), size, extras, seed)
+    extras = [part for part, wanted in ((POSES, poses), (EDGES, edges)) if wanted]
+    return write_recordings(folder, list(recordings_of_people(per_group)), range(frames), size, extras, seed)

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from house.plan import DEPTH, DOORS, ROOMS, WIDTH, Exhibit, build, room_at
+from house.building import DEPTH, DOORS, ROOMS, WIDTH, Exhibit, build, room_at
 from house.solids import bounds
 
 CELL = 0.05  # metres a cell of the map of free floor
@@ -76,12 +76,12 @@ def roadmap(seed: int) -> Roadmap:
 
 
 def visits(seed: int, gait: Gait, rng: Generator) -> Iterator[tuple[int, Exhibit]]:
-    """Without end: a place on the roadmap, and the exhibit to look at from it. A lap takes in every room."""
+    """An endless series of places on the roadmap, each with the exhibit to look at. A lap enters every room."""
     places = roadmap(seed).places
     room_of_place = room_at(*places.T)
     exhibits = [e for e in build(seed).exhibits if not gait.floor_only or e.size >= 0.7]
     room_of_exhibit = room_at(*np.array([e.centre[:2] for e in exhibits]).T)
-    decks: list[list[int]] = [[] for _ in ROOMS]
+    unseen: list[list[int]] = [[] for _ in ROOMS]
     room = rng.integers(len(ROOMS))
     while True:
         tour = rng.choice(TOURS)[:: rng.choice((-1, 1))]
@@ -89,8 +89,8 @@ def visits(seed: int, gait: Gait, rng: Generator) -> Iterator[tuple[int, Exhibit
         for room in lap:
             here = np.flatnonzero(room_of_exhibit == room)
             for _ in range(min(len(here), int(rng.integers(3, 6)))):
-                decks[room] = decks[room] or list(rng.permutation(here))
-                exhibit = exhibits[decks[room].pop()]
+                unseen[room] = unseen[room] or list(rng.permutation(here))
+                exhibit = exhibits[unseen[room].pop()]
                 # Far enough for an exhibit below the eye to be in the picture.
                 least = (gait.height - exhibit.centre[2]) / math.tan(math.radians(gait.pitch + 17))
                 wanted = max(exhibit.size * gait.distance, least) * rng.uniform(0.9, 1.25)
@@ -100,7 +100,7 @@ def visits(seed: int, gait: Gait, rng: Generator) -> Iterator[tuple[int, Exhibit
 
 
 def strides(seed: int, gait: Gait, rng: Generator) -> Iterator[tuple[float, float, float]]:
-    """Without end: x, y and the yaw in degrees."""
+    """An endless series of steps, each as x, y and the yaw in degrees."""
     roads = roadmap(seed)
     places = roads.places.tolist()
     stops = visits(seed, gait, rng)

@@ -1,4 +1,4 @@
-"""Filling a folder so that a kill loses seconds, and what can be seen of it is always whole."""
+"""Rendering into a folder. Each part appears only once it is complete, and a killed job loses a few seconds."""
 
 import shutil
 import time
@@ -10,7 +10,7 @@ from visual_curricula.machine.disk import locked, replacing, require_space, writ
 from visual_curricula.machine.messages import Progress, say
 from visual_curricula.machine.threads import in_order
 
-WHOLE = ""  # the part that is the folder itself
+MAIN_PART = ""  # the part that is the folder itself
 SAVE_SECONDS = 2.0
 Files = dict[tuple[str, str], bytes]  # (part, path within the part) -> content
 Job = Callable[[int], Files]
@@ -33,7 +33,7 @@ def one_thread_each() -> Iterator[int]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield min(threads, 8)  # more would only queue for the interpreter
+        yield min(threads, 8)  # more would only wait for the interpreter's lock
     finally:
         torch.set_num_threads(threads)
 
@@ -57,7 +57,7 @@ def publish(draft: Path, target: Path) -> None:
 def fill(folder: Path, parts: dict[str, int], sizes: Sequence[int], prepare: Callable[[list[str]], Job]) -> Path:
     """Render those of `parts` that `folder` lacks.
 
-    `parts` maps each one's path within the folder to the bytes that a frame of it takes, with WHOLE first.
+    `parts` maps each one's path within the folder to the bytes that a frame of it takes, with MAIN_PART first.
     `sizes` counts the frames of each job. `prepare` is given the missing parts, and returns the function
     that makes a job's files for all of them.
     """
@@ -72,8 +72,9 @@ def fill(folder: Path, parts: dict[str, int], sizes: Sequence[int], prepare: Cal
         first, total = min(done.values()), sum(sizes)
         needed = sum(parts[part] * sum(sizes[done[part] :]) for part in missing)
         require_space(folder.parent, needed, f"rendering {folder.name}")
-        extras = ", ".join(dict.fromkeys(part.split("/")[0] for part in missing if part != WHOLE))
-        say(f"rendering {folder.name}{extras and f' ({extras})'}: {total - sum(sizes[:first]):,} frames")
+        extras = ", ".join(dict.fromkeys(part.split("/")[0] for part in missing if part != MAIN_PART))
+        what = f"{folder.name} ({extras})" if extras else folder.name
+        say(f"rendering {what}: {total - sum(sizes[:first]):,} frames")
         progress, saved = Progress(folder.name, total, sum(sizes[:first])), time.monotonic()
 
         with one_thread_each() as workers:

@@ -7,7 +7,7 @@ import torch
 
 from house.solids import Solid
 from house.surface import displayed, frames_a_batch, highlight, look, pixels, scene, unit
-from house.trace import cameras, dot, gather, tensor
+from house.trace import cameras, dot, take_columns, tensor
 
 
 def render(
@@ -27,7 +27,7 @@ def render(
     for start in range(0, len(position), batch):
         some = slice(start, start + batch)
         points = look(world, cameras(position[some], rotation[some], spread), size)
-        way = gather(toward[:, some], points.frame)
+        way = take_columns(toward[:, some], points.frame)
         facing = dot(points.normal, way)
         light = points.albedo * (0.42 + 0.16 * facing + 0.85 * facing.clamp(min=0)) + highlight(points, way)
         images.append(pixels(points, torch.cat([displayed(light) * points.hit, points.hit[None]])))

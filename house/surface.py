@@ -22,9 +22,9 @@ from house.trace import (
     Geometry,
     device,
     dot,
-    gather,
     geometry,
     onto,
+    take_columns,
     tensor,
     trace,
     unpack,
@@ -34,7 +34,7 @@ from house.trace import (
 @dataclass(frozen=True, eq=False)
 class Scene:
     geometry: Geometry
-    table: Tensor  # (29, P) all that shading needs of each solid, so that one gather fetches it
+    table: Tensor  # (29, P) all that shading needs of each solid, so that one look-up fetches it
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,15 +54,13 @@ class Points:
 
 
 def scene(solids: Sequence[Solid]) -> Scene:
-    rows = [
-        (
-            *(*solid.axes.T.flat, *(solid.centre @ solid.axes), *solid.half, *paint.colour, *paint.ink),
-            *(solid.kind == BOX, solid.kind == ELLIPSOID, (solid.taper - 1) / 2, max(solid.bevel, 1e-5)),
-            *(NAMES.index(paint.pattern) * LEVELS, 1 / paint.repeat, paint.gloss, paint.glow),
-        )
-        for solid in solids
-        for paint in [solid.material]
-    ]
+    rows = []
+    for solid in solids:
+        paint = solid.material
+        placement = (*solid.axes.T.flat, *(solid.centre @ solid.axes), *solid.half)
+        form = (solid.kind == BOX, solid.kind == ELLIPSOID, (solid.taper - 1) / 2, max(solid.bevel, 1e-5))
+        finish = (NAMES.index(paint.pattern) * LEVELS, 1 / paint.repeat, paint.gloss, paint.glow)
+        rows.append((*placement, *paint.colour, *paint.ink, *form, *finish))
     return Scene(geometry(solids), tensor(np.array(rows).T))
 
 
@@ -82,7 +80,7 @@ def unit(vector: Tensor) -> Tensor:
     return vector / dot(vector, vector).add_(1e-20).sqrt_()
 
 
-def step(value: Tensor) -> Tensor:
+def where_positive(value: Tensor) -> Tensor:
     """1 where positive and 0 elsewhere. Blending by it is several times faster on a CPU than `where`."""
     return value.sign().clamp_(min=0)
 
@@ -95,7 +93,7 @@ def normals(local: Tensor, half: Tensor, form: Tensor) -> Tensor:
     x, y, z = scaled = local / half
     radius = (1 + slope).addcmul_(slope, z)
     off_side = ((x * x).addcmul_(y, y).sqrt_() - radius).abs_().mul_(half[0])
-    cap = step(off_side - beyond[2].abs())
+    cap = where_positive(off_side - beyond[2].abs())
     cone = torch.stack([x, y, -slope * radius]).mul_(1 - cap)
     cone[2].addcmul_(cap, z)
     return unit(cone.lerp_(scaled, is_ellipsoid).div_(half).lerp_(flat, is_box))
@@ -104,8 +102,8 @@ def normals(local: Tensor, half: Tensor, form: Tensor) -> Tensor:
 def pattern_at(point: Tensor, normal: Tensor, layer: Tensor, footprint: Tensor) -> Tensor:
     """The pattern, projected along the solid's axis nearest the normal. Lengths are in tiles."""
     nx, ny, nz = normal.abs()
-    from_above = step(nz - torch.maximum(nx, ny))
-    from_x = step(nx - ny).mul_(1 - from_above)
+    from_above = where_positive(nz - torch.maximum(nx, ny))
+    from_x = where_positive(nx - ny).mul_(1 - from_above)
     u, v = torch.lerp(point[0], point[1], from_x), torch.lerp(point[2], point[1], from_above)
     level = (footprint * TEXELS).log2_().clamp_(0, LEVELS - 1)
     return lookup(textures(), layer + level, (v - v.floor()) * TEXELS, (u - u.floor()) * TEXELS)[0]
@@ -132,10 +130,10 @@ def look(world: Scene, view: Cameras, size: int) -> Points:
     first = (corner.view(3, frames, -1) + offset[..., :1]).flatten(1)
     ray = torch.cat([first, corner[:, extra] + offset[:, frame[extra], sample + 1]], 1)
     frame = torch.cat([frame, frame[extra]])
-    position = gather(view.position, frame).addcmul_(ray, depth)
+    position = take_columns(view.position, frame).addcmul_(ray, depth)
     ray = unit(ray)
 
-    columns = gather(world.table, solid.clamp_(max=world.table.shape[1] - 1).long())
+    columns = take_columns(world.table, solid.clamp_(max=world.table.shape[1] - 1).long())
     axes, centre, half, colour, ink, form, (layer, tiling, gloss, glow) = columns.split([9, 3, 3, 3, 3, 4, 4])
     axes = axes.view(3, 3, -1)
     turned = onto(axes, position)  # not centred, so that a pattern runs on across the pieces of a wall
@@ -147,7 +145,7 @@ def look(world: Scene, view: Cameras, size: int) -> Points:
 
 
 def highlight(points: Points, toward_light: Tensor) -> Tensor:
-    """Blinn's, with an exponent of 32."""
+    """The Blinn-Phong highlight, with an exponent of 32."""
     sheen = dot(points.normal, unit(toward_light - points.ray)).clamp_(min=0.3)
     for _ in range(5):
         sheen.square_()
@@ -163,6 +161,8 @@ def pixels(points: Points, values: Tensor) -> np.ndarray:
     """(C, N) values from 0 to 1 -> (frames, rows, columns, C) uint8, each pixel the mean of its samples."""
     levels = (values * (255 * 16)).int()  # whole numbers, whose sum does not depend on its order
     first, extra = levels.split([values.shape[1] - len(points.extra), len(points.extra)], 1)
-    total = (first * len(SAMPLES)).scatter_add_(1, points.extra.expand_as(extra), extra - gather(first, points.extra))
+    total = (first * len(SAMPLES)).scatter_add_(
+        1, points.extra.expand_as(extra), extra - take_columns(first, points.extra)
+    )
     mean = total.add_(8 * len(SAMPLES)).div_(16 * len(SAMPLES), rounding_mode="trunc").byte()
     return torch.stack(list(mean), -1).view(*points.shape, -1).cpu().numpy()

@@ -17,7 +17,7 @@ from house.solids import Solid
 
 SAMPLES = ((0.375, 0.125), (0.875, 0.375), (0.125, 0.625), (0.625, 0.875))  # a rotated grid in the pixel
 NEAR, FAR = 0.02, 40.0
-# A hit is one int32, depth above solid, so that the nearest is a plain minimum.
+# A hit is one int32, with the depth in its high bits and the solid in its low bits, so the least is the nearest.
 SOLID_BITS, DEPTH_BITS = 13, 18
 DEPTH_STEP = FAR / 2**DEPTH_BITS
 MISS = 2**31 - 1
@@ -68,11 +68,11 @@ def cameras(position: np.ndarray, rotation: np.ndarray, spread: float) -> Camera
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
-    """Over the first dimension, which is 3."""
+    """The dot product over the first dimension, which has length 3."""
     return (a[0] * b[0]).addcmul_(a[1], b[1]).addcmul_(a[2], b[2])
 
 
-def gather(table: Tensor, index: Tensor) -> Tensor:
+def take_columns(table: Tensor, index: Tensor) -> Tensor:
     """`table[:, index]`, faster."""
     return table.gather(1, index.expand(len(table), -1))
 
@@ -166,14 +166,14 @@ def trace(world: Geometry, view: Cameras, size: int) -> Tensor:
 
     owner, column, row = covered(first, last)
     tile = (frame[owner] * tiles + row) * tiles + column
-    # Near walls, then far walls, then all else: each stage hides most of the next.
-    stage = torch.where(world.wall[solid], (nearest > 1.5).long(), 2 + world.kind[solid].long())[owner]
+    # Near walls, then far walls, then all else: each pass hides most of the next.
+    pass_of = torch.where(world.wall[solid], (nearest > 1.5).long(), 2 + world.kind[solid].long())[owner]
     nearest, labels = nearest[owner], solid.int()
     hits = torch.full((frames * tiles * tiles, offsets.shape[1]), MISS, dtype=torch.int32, device=device())
     chunk = (2**23 if hits.is_cuda else 2**16) // offsets.shape[1]  # a CPU's chunk stays in its cache
     for number, enter in enumerate((enter_box, enter_box, *ENTER)):
         farthest = unpack(hits.amax(1))[0] + DEPTH_STEP
-        pairs = ((stage == number) & (nearest <= farthest[tile])).nonzero()[:, 0]
+        pairs = ((pass_of == number) & (nearest <= farthest[tile])).nonzero()[:, 0]
         which, where = owner[pairs], tile[pairs]
         across, down, ahead = to_local[..., which, None].unbind(1)  # (3, pairs, 1) each
         u, v = torch.stack([column[pairs], row[pairs]])[..., None] * (pixel * side) - view.spread

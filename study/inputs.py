@@ -11,7 +11,8 @@ from pathlib import Path
 import pretrain
 from study import grid, plan
 from study.plan import Plan
-from visual_curricula.runfolder.identity import digest, source_digest
+from visual_curricula.machine.digests import digest
+from visual_curricula.runfolder.identity import source_digest
 
 
 def files_stamp(root: Path) -> str:

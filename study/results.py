@@ -14,10 +14,11 @@ from study.inputs import Inputs
 from study.plan import ORDERING, Plan
 from study.sheets import Value
 from study.stats import mean_and_error
+from visual_curricula.machine.digests import file_digest
 from visual_curricula.machine.disk import read_json
 from visual_curricula.machine.messages import UserError
 from visual_curricula.runfolder import runs
-from visual_curricula.runfolder.identity import Trace, changed_parts, file_digest
+from visual_curricula.runfolder.identity import Trace, changed_parts
 from visual_curricula.runfolder.settings import Protocol, from_plain, plain
 
 Facts = dict[str, Any]  # what must agree for numbers to be averaged or compared

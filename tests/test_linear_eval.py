@@ -21,7 +21,7 @@ from visual_curricula.evaluation import cue_conflict, features, probes
 from visual_curricula.machine.messages import UserError
 from visual_curricula.nets import batch_norm
 from visual_curricula.readers import labelled
-from visual_curricula.readers.media import Framing
+from visual_curricula.readers.images import Framing
 from visual_curricula.runfolder.settings import Augment
 
 CPU = torch.device("cpu")
@@ -189,7 +189,7 @@ def test_our_own_files_score_the_same_as_outside_weights(call):
 def test_the_plain_view_is_torchvisions_resize_256_and_crop_224(tmp_path):
     for name in ("a/0", "a/1", "b/0"):
         save_image(tmp_path / f"{name}.png", scene(np.random.default_rng(0), 500, 25)[:375])
-    task = labelled.open_task(tmp_path)
+    task = labelled.open_labelled_set(tmp_path)
     view = features.views_of(features.open_split(task, task.test, settings(preset="paper")), np.zeros(1, int), [0])
     expected = transforms.CenterCrop(224)(transforms.Resize(256)(Image.open(tmp_path / "a/0.png")))
     assert np.abs(view[0, 0, 0] / 1.0 - np.asarray(expected)).max() <= 2
@@ -327,7 +327,7 @@ def test_pca_is_centred_but_not_scaled():
     rng = np.random.default_rng(0)
     bases, cumulative = patch_pca.components(100 + rng.normal(size=(20_000, 4)) * [1, 8, 0.5, 4])
     assert cumulative == pytest.approx(np.cumsum([64, 16, 1, 0.25]) / 81.25, abs=0.01)
-    assert np.abs(bases).argmax(1).tolist() == [1, 3, 0, 2] and patch_pca.needed(cumulative) == 2
+    assert np.abs(bases).argmax(1).tolist() == [1, 3, 0, 2] and patch_pca.components_needed(cumulative) == 2
 
 
 def test_fast_film_needs_more_dynamic_components_than_slow_film_of_the_same_frames(tmp_path):

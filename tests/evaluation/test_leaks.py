@@ -19,7 +19,7 @@ from study.__main__ import main as study
 from visual_curricula.evaluation import features
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.contents import picture_key
-from visual_curricula.readers.media import read_image
+from visual_curricula.readers.images import read_image
 from visual_curricula.runfolder import runs
 
 

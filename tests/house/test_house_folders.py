@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import house
-from house import categories, indoors, labelled, plan, store
+from house import building, categories, indoors, labelled, store
 from house.__main__ import main
 from house.skies import DEFAULT
 from visual_curricula.machine.messages import UserError
@@ -165,7 +165,7 @@ def test_no_held_out_instance_is_in_training_or_in_the_house(tmp_path):
 
     for instances in (3, 15):
         labelled.write_set(tmp_path / str(instances), instances, 0, 0, 1, 8, note)
-    furnished = {solid.material.colour for solid in plan.build(0).solids}
+    furnished = {solid.material.colour for solid in building.build(0).solids}
     assert len(seen[True]) == 12 * 5 and not seen[True] & (seen[False] | furnished)
     assert len(seen[False] & furnished) >= 48
 

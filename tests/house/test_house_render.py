@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import house
-from house import indoors, plan, route, solids, surface, trace
+from house import building, indoors, route, solids, surface, trace
 from house.skies import DEFAULT, SKIES
 from house.solids import Material
 from visual_curricula.readers.edges import edge_ratio
@@ -53,7 +53,7 @@ def test_normals_are_square_to_the_surface_and_point_out_of_it(name):
 
 @pytest.mark.parametrize("size", [18, 100])  # both sides of tile, and neither divides the picture
 def test_culling_gives_the_picture_of_testing_every_ray_against_every_solid(size):
-    world = trace.geometry(plan.build(0).solids)
+    world = trace.geometry(building.build(0).solids)
     poses = house.poses(2048)[100::330] if size < 50 else house.poses(2048)[[700]]
     rotations, stride = route.rotations(poses), 1 if size < 50 else 5
     hits = trace.trace(world, trace.cameras(poses[:, :3], rotations, 0.6), size)[..., ::stride, ::stride]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import house
-from house import plan, recordings, route, solids
+from house import building, recordings, route, solids
 
 
 def angles(first, second):
@@ -25,7 +25,7 @@ def test_steps_match_appendix_h_at_the_papers_length():
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_a_short_walk_visits_every_room_and_returns_to_earlier_views(seed):
     poses = house.poses(2048, seed)
-    assert set(plan.room_at(poses[:, 0], poses[:, 1])) == set(range(len(plan.ROOMS)))
+    assert set(building.room_at(poses[:, 0], poses[:, 1])) == set(range(len(building.ROOMS)))
     some = poses[::8]
     alike = (np.linalg.norm(some[:, None, :3] - some[:, :3], axis=-1) < 0.5) & (angles(some[:, None], some) < 15)
     assert np.triu(alike, 25).sum() >= 3  # at least 200 steps apart
@@ -38,7 +38,7 @@ def test_nobody_comes_within_ten_centimetres_of_a_wall_or_furniture(seed):
     eyes = np.concatenate([*walks, (walks[0][1:] + walks[0][:-1]) / 2])
     points = np.concatenate([eyes, eyes * (1, 1, 0) + (0, 0, 0.2)])  # and their shins
     points = points[points[:, 0].argsort()]
-    parts = plan.build(seed).solids
+    parts = building.build(seed).solids
     for solid, low, high in zip(parts, *solids.bounds(parts), strict=True):
         start, end = points[:, 0].searchsorted((low[0] - 0.2, high[0] + 0.2))
         assert not solids.contains(solid, points[start:end], margin=0.1).any()
@@ -50,11 +50,11 @@ def test_a_quarter_turn_about_z_faces_north_with_west_on_the_left():
 
 
 def test_the_house_shows_every_category_and_the_walk_mostly_has_one_in_view():
-    exhibits, poses = plan.build(0).exhibits, house.poses(2048)
+    exhibits, poses = building.build(0).exhibits, house.poses(2048)
     assert len(exhibits) >= 48 and {exhibit.category for exhibit in exhibits} == set(house.CATEGORIES)
     centres = np.array([exhibit.centre for exhibit in exhibits])
     ahead, left, up = ((centres - poses[:, None, :3]) @ route.rotations(poses)).T
-    same_room = plan.room_at(*centres.T[:2])[:, None] == plan.room_at(*poses.T[:2])
+    same_room = building.room_at(*centres.T[:2])[:, None] == building.room_at(*poses.T[:2])
     assert (same_room & (ahead < 2) & (np.maximum(abs(left), abs(up)) < 0.6 * ahead)).any(0).mean() > 0.5
 
 

@@ -19,7 +19,7 @@ from visual_curricula.machine.messages import UserError
 from visual_curricula.readers import cache
 from visual_curricula.readers.cache import Decoding, cached, cached_table, choose_encoding
 from visual_curricula.readers.folders import scan
-from visual_curricula.readers.media import Framing
+from visual_curricula.readers.images import Framing
 
 RAW = Decoding(Framing(16, 16), "raw")
 PIXELS = np.random.default_rng(0).integers(0, 256, (60, 16, 16, 3), np.uint8)
@@ -28,7 +28,7 @@ BUILDER = """
 import os, resource, signal, sys
 from pathlib import Path
 from visual_curricula.machine import messages
-from visual_curricula.readers import cache, folders, media
+from visual_curricula.readers import cache, folders, images
 
 def main(argv):
     left = int(argv[1])
@@ -41,7 +41,7 @@ def main(argv):
         return counted
     os.fsync, os.replace, cache.COMMIT_SECONDS = fatal(lambda _: None), fatal(os.replace), 0
     resource.setrlimit(resource.RLIMIT_FSIZE, (int(argv[2]),) * 2)
-    print(cache.cached(folders.scan(Path(argv[0])), cache.Decoding(media.Framing(16, 16), "raw")).digest)
+    print(cache.cached(folders.scan(Path(argv[0])), cache.Decoding(images.Framing(16, 16), "raw")).digest)
 
 messages.exit_with(main)
 """

@@ -10,8 +10,9 @@ from conftest import save_image
 from PIL import Image
 
 from visual_curricula.machine.messages import UserError
-from visual_curricula.readers.folders import require_clear_ages, scan
-from visual_curricula.readers.labelled import open_task
+from visual_curricula.readers.ages import require_clear_ages
+from visual_curricula.readers.folders import scan
+from visual_curricula.readers.labelled import open_labelled_set
 
 
 def touch(root, names):
@@ -66,7 +67,7 @@ def test_pretraining_and_the_probe_agree_on_the_splits(tmp_path, trained, held):
     for pattern in (None, "*.jpeg", "*", "*/*.JPEG"):
         listing = scan(tmp_path, pattern)
         assert listing.names == train and sum(listing.left_out.values()) == 4
-    task = open_task(tmp_path)
+    task = open_labelled_set(tmp_path)
     assert (files(task.train), files(task.test), task.classes) == (train, test, ["car", "train"])
 
 
@@ -85,7 +86,7 @@ def test_only_naming_a_test_split_takes_it(tmp_path):
 def test_classes_and_recordings_may_be_named_like_splits(tmp_path, names):
     touch(tmp_path, [f"{name}/{i}.png" for name in names for i in range(3)])
     assert len(scan(tmp_path).names) == 3 * len(names)
-    assert open_task(tmp_path).classes == sorted(names)
+    assert open_labelled_set(tmp_path).classes == sorted(names)
 
 
 def test_a_test_split_without_a_training_split_is_still_unseen(tmp_path):
@@ -113,18 +114,18 @@ def test_a_split_in_one_corner_of_a_larger_folder_is_refused(tmp_path):
 )
 def test_levels_that_may_not_be_the_classes_are_refused(tmp_path, names, message):
     with pytest.raises(UserError, match=message):
-        open_task(touch(tmp_path, names))
+        open_labelled_set(touch(tmp_path, names))
 
 
 def test_bins_and_unknown_files_are_counted_while_classes_of_waste_are_kept(tmp_path):
     kept = [f"{name}/{i}.jpg" for name in ("recycled", "trash") for i in range(3)]
     bins = ["#recycle", "trash/$Recycle.Bin/S-1", "~snapshot/hourly", ".Trash-1000/files", "lost+found", "RECYCLER"]
     touch(tmp_path, [*kept, *(f"{name}/1.jpg" for name in bins), "trash/1.CR2", "trash/2.nef", "notes.txt"])
-    listing, task = scan(tmp_path), open_task(tmp_path)
+    listing, task = scan(tmp_path), open_labelled_set(tmp_path)
     assert listing.names == kept == sorted(files(task.train + task.test))
     assert listing.left_out == task.left_out and sorted(listing.left_out.values()) == [2, 6]
     assert scan(tmp_path, "0.*").left_out["not matched by --pattern '0.*'"] == 4
-    assert len(open_task(tmp_path, pattern="[01].*").train) == 2
+    assert len(open_labelled_set(tmp_path, pattern="[01].*").train) == 2
 
 
 def test_transport_streams_are_videos_and_typescript_is_not(tmp_path):
@@ -178,7 +179,7 @@ def test_masks_depth_maps_and_smaller_copies_are_left_out(tmp_path, original, co
         photos.add(original.format(**fields))
         save_image(tmp_path / original.format(**fields), photo(seed))
         save_image(tmp_path / companion.format(**fields), draw(seed))
-    listing, task = scan(tmp_path), open_task(tmp_path)
+    listing, task = scan(tmp_path), open_labelled_set(tmp_path)
     assert set(listing.names) == photos == set(files(task.train + task.test)) and task.classes == ["a", "b"]
     assert sum(listing.left_out.values()) == sum(task.left_out.values()) == 12
     assert len(scan(tmp_path, "*").names) == 24
@@ -200,7 +201,7 @@ def test_honest_folders_with_the_same_file_names_are_kept_whole(tmp_path, folder
     for name, draw in folders.items():
         for i in range(6):
             save_image(tmp_path / f"{name}/{i}.png", draw(i))
-    assert len(scan(tmp_path).names) == 12 and open_task(tmp_path).classes == sorted(folders)
+    assert len(scan(tmp_path).names) == 12 and open_labelled_set(tmp_path).classes == sorted(folders)
 
 
 @pytest.mark.parametrize(
@@ -220,7 +221,7 @@ def test_whole_videos_and_objects_are_held_out(tmp_path, layout):
         source = {
             layout.format(c=c, s=s, i=i): (c, s) for c in counts for s in range(counts[c]) for i in range(1, 4 + s % 3)
         }
-        task = open_task(touch(root, source))
+        task = open_labelled_set(touch(root, source))
         trained, tested = ({source[name] for name in files(side)} for side in (task.train, task.test))
         assert not trained & tested and len(task.train + task.test) == len(source)
         assert Counter(c for c, _ in tested) == {c: round(0.33 * count) for c, count in counts.items()}
@@ -231,7 +232,7 @@ def test_pixels_tell_frames_of_named_videos_from_photos_of_named_breeds(tmp_path
     for n, (c, stem) in enumerate((c, stem) for c in "ab" for stem in ("park", "yard", "lane")):
         for i in range(6):
             save_image(tmp_path / f"{c}/{stem}_{i}.png", photo(n, i) if same_scene else photo(10 * n + i))
-    task = open_task(tmp_path)
+    task = open_labelled_set(tmp_path)
     trained, tested = ({name.split("_")[0] for name in files(side)} for side in (task.train, task.test))
     assert trained.isdisjoint(tested) == same_scene
 
@@ -241,24 +242,24 @@ def test_independent_photos_keep_their_random_third(tmp_path, layout):
     names = [layout.format(c=c, i=i, day=i // 4, time=100000 + i**3) for c in "ab" for i in range(12)]
     order = [names[i] for i in np.random.default_rng(0).permutation(24)]
     expected = {name for c in "ab" for name in [name for name in order if name[0] == c][:4]}
-    assert set(files(open_task(touch(tmp_path, names)).test)) == expected
+    assert set(files(open_labelled_set(touch(tmp_path, names)).test)) == expected
 
 
 @pytest.mark.parametrize("layout", ["{c}/video{s}/{i}.jpg", "{c}/vid{s}_{i}.jpg"])
 def test_a_class_of_one_video_cannot_be_split(tmp_path, layout):
     touch(tmp_path, [layout.format(c=c, s=s, i=i) for c, s in ("a1", "a2", "b1") for i in range(4)])
     with pytest.raises(UserError, match="class b has a single video"):
-        open_task(tmp_path)
+        open_labelled_set(tmp_path)
 
 
 def test_a_given_split_may_restart_its_numbers_but_not_divide_a_video(tmp_path):
     restarted = [f"{side}/{c}/video1/{i}.jpg" for side in ("train", "val") for c in "ab" for i in range(4)]
-    assert len(open_task(touch(tmp_path / "restarted", restarted)).test) == 8
+    assert len(open_labelled_set(touch(tmp_path / "restarted", restarted)).test) == 8
     divided = [f"{'train' if i % 3 else 'val'}/{c}/video1/{i}.jpg" for c in "ab" for i in range(9)]
     clips = [f"{side}/{c}/v_{c}_g01_c0{i}.avi" for i, side in enumerate(("train", "val")) for c in "ab"]
     for name, names in (("divided", divided), ("clips", clips)):
         with pytest.raises(UserError, match="of one video or object"):
-            open_task(touch(tmp_path / name, names))
+            open_labelled_set(touch(tmp_path / name, names))
 
 
 def test_a_given_split_may_not_divide_frames_that_share_a_stem(tmp_path):
@@ -266,9 +267,9 @@ def test_a_given_split_may_not_divide_frames_that_share_a_stem(tmp_path):
         for i, side in enumerate(("train", "val", "train")):
             save_image(tmp_path / f"frames/{side}/{c}/{stem}_{i}.png", photo(n, i))
             save_image(tmp_path / f"breeds/{side}/{c}/{stem}_{i}.png", photo(10 * n + i))
-    assert len(open_task(tmp_path / "breeds").test) == 6
+    assert len(open_labelled_set(tmp_path / "breeds").test) == 6
     with pytest.raises(UserError, match="of one video or object"):
-        open_task(tmp_path / "frames")
+        open_labelled_set(tmp_path / "frames")
 
 
 def test_many_series_in_one_folder_are_not_two_kinds_of_picture(tmp_path):
@@ -280,7 +281,7 @@ def test_ucf101s_lists_are_found_beside_all_its_classes(tmp_path):
     touch(tmp_path, [*train, *test, "ucfTrainTestlist/classInd.txt"])
     (tmp_path / "ucfTrainTestlist/trainlist01.txt").write_text("\n".join(train))
     (tmp_path / "ucfTrainTestlist/testlist01.txt").write_text("\n".join(test))
-    assert files(open_task(tmp_path).test) == test and set(scan(tmp_path).names) == {*train, *test}
+    assert files(open_labelled_set(tmp_path).test) == test and set(scan(tmp_path).names) == {*train, *test}
 
 
 def test_tiny_imagenet_is_scored_from_its_annotations(tmp_path):
@@ -291,11 +292,11 @@ def test_tiny_imagenet_is_scored_from_its_annotations(tmp_path):
         '\ufefffile;class\r\n"V1.jpeg";N1\r\nv0.JPEG;n2',
     ):
         table.write_text(text)
-        task = open_task(tmp_path)
+        task = open_labelled_set(tmp_path)
         assert task.test == [(names[2], "n2"), (names[3], "n1")] and sum(task.left_out.values()) == 1
     table.write_text("v0.JPEG\tn2")
     with pytest.raises(UserError, match="no row for v1"):
-        open_task(tmp_path)
+        open_labelled_set(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -310,7 +311,7 @@ def test_tiny_imagenet_is_scored_from_its_annotations(tmp_path):
 def test_other_versions_of_cifar_are_refused_by_name(tmp_path, name, content, message):
     (touch(tmp_path, [name]) / name).write_bytes(content)
     with pytest.raises(UserError, match=message):
-        open_task(tmp_path)
+        open_labelled_set(tmp_path)
 
 
 def test_an_adults_folder_has_the_form_of_the_infants_initials(tmp_path):

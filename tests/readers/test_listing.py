@@ -7,16 +7,8 @@ import re
 import pytest
 
 from visual_curricula.machine.messages import UserError
-from visual_curricula.readers.folders import (
-    Listing,
-    age_group,
-    alongside,
-    find,
-    is_saycam,
-    lighting_names,
-    natural_order,
-    scan,
-)
+from visual_curricula.readers.ages import age_group, is_saycam
+from visual_curricula.readers.folders import Listing, alongside, find, lighting_names, natural_order, scan
 
 
 def folder_of(root, *names):

@@ -13,8 +13,9 @@ import pytest
 from PIL import Image, ImageCms
 
 from visual_curricula.machine.messages import UserError
-from visual_curricula.readers import containers, media
-from visual_curricula.readers.media import SAYCAM_SHIFT, Framing, Video, read_image
+from visual_curricula.readers import containers, images
+from visual_curricula.readers.images import Framing, read_image
+from visual_curricula.readers.videos import SAYCAM_SHIFT, Video
 
 CORNERS = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [200, 170, 140]]], np.uint8)
 PICTURE = CORNERS.repeat(16, 0).repeat(32, 1)  # (32, 64, 3)
@@ -134,13 +135,13 @@ def test_a_picture_converted_in_bands_is_the_same_as_one_converted_whole(tmp_pat
     image = Image.fromarray(NOISE[..., 0] * np.uint16(257)) if mode == "I;16" else Image.fromarray(NOISE).convert(mode)
     image.save(tmp_path / "a.png", **({"transparency": image.getpixel((0, 47))} if mode == "P" else {}))
     whole = read_image(tmp_path / "a.png")
-    monkeypatch.setattr(media, "BAND_PIXELS", 5 * 48)
+    monkeypatch.setattr(images, "BAND_PIXELS", 5 * 48)
     np.testing.assert_array_equal(read_image(tmp_path / "a.png"), whole)
 
 
 UNDER_A_CAP = """
 import resource, sys, cv2, numpy, torch
-from visual_curricula.readers.media import enough_memory_for, read_image
+from visual_curricula.readers.images import enough_memory_for, read_image
 from visual_curricula.machine.messages import UserError
 
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
@@ -169,7 +170,7 @@ def test_running_out_of_memory_in_any_library_names_the_picture(tmp_path):
 
 
 def test_another_error_is_not_blamed_on_memory():
-    with pytest.raises(RuntimeError, match="shapes"), media.enough_memory_for("a.png"):
+    with pytest.raises(RuntimeError, match="shapes"), images.enough_memory_for("a.png"):
         raise RuntimeError("the shapes differ")
 
 
@@ -311,7 +312,7 @@ def test_a_matroska_files_mirror_is_applied(tmp_path, yaw):
     size = element("b0", b"\x40") + element("ba", b"\x20")
     video = element("e0", size + element("7670", element("7671", b"\0") + element("7673", struct.pack(">f", yaw))))
     track = element("d7", b"\1") + element("83", b"\1") + element("86", b"V_MJPEG") + video
-    frame = element("a3", b"\x81\0\0\x80" + media.encoded(PICTURE, ".jpg"))
+    frame = element("a3", b"\x81\0\0\x80" + images.encoded(PICTURE, ".jpg"))
     tracks, cluster = element("1654ae6b", element("ae", track)), element("1f43b675", element("e7", b"\0") + frame)
     segment = element("18538067", element("1549a966", b"") + tracks + cluster)
     (tmp_path / "a.mkv").write_bytes(element("1a45dfa3", element("4282", b"matroska")) + segment)

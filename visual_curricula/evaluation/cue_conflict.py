@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from visual_curricula.machine.messages import UserError
-from visual_curricula.readers.folders import IMAGES, require_folder, walk
+from visual_curricula.readers.folders import IMAGES, list_media, require_folder
 
 # ImageNet's classes, by index, in each of the 16 categories of Geirhos et al. (2019), "ImageNet-trained
 # CNNs are biased towards texture".
@@ -62,7 +62,7 @@ def cues_of(name: str) -> tuple[str, str] | None:
 def stimuli(root: Path, categories: Sequence[str]) -> dict[str, tuple[str, str]]:
     require_folder(root)
     found = {}
-    for name in (name for name in walk(root) if name.lower().endswith(IMAGES)):
+    for name in (name for name in list_media(root) if name.lower().endswith(IMAGES)):
         cues = cues_of(name)
         if cues is None or not set(cues) <= set(categories):
             raise UserError(

@@ -19,9 +19,10 @@ from visual_curricula.machine.messages import Progress, say
 from visual_curricula.machine.threads import in_order
 from visual_curricula.nets.transformer import VideoEncoder
 from visual_curricula.readers.cache import Decoding, cached, choose_encoding, expected_counts
+from visual_curricula.readers.examples import ClipRule, Examples, LabelledSet
 from visual_curricula.readers.folders import Listing
-from visual_curricula.readers.labelled import ClipRule, Examples, Task
-from visual_curricula.readers.media import Framing, Video, enough_memory_for, read_image, resize, with_margin
+from visual_curricula.readers.images import Framing, enough_memory_for, read_image, resize, with_margin
+from visual_curricula.readers.videos import Video
 from visual_curricula.runfolder.settings import Augment, Config
 from visual_curricula.seeds import random_stream
 from visual_curricula.views import augment
@@ -69,7 +70,7 @@ def read_for_views(path: str, short_side: int) -> np.ndarray:
     return picture
 
 
-def open_split(task: Task, examples: Examples, cfg: Config) -> Split:
+def open_split(task: LabelledSet, examples: Examples, cfg: Config) -> Split:
     index = {label: i for i, label in enumerate(task.classes)}
     labels = np.array([index[label] for _, label in examples])
     files, size = [file for file, _ in examples], cfg.image_size

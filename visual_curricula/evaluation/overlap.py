@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from visual_curricula.evaluation.subjects import Subject
+from visual_curricula.machine.digests import digest
 from visual_curricula.machine.messages import UserError, say
+from visual_curricula.readers.benchmark_layouts import CIFAR_RECORD
 from visual_curricula.readers.contents import file_keys, pixels_key
+from visual_curricula.readers.examples import Examples, LabelledSet
 from visual_curricula.readers.folders import VIDEOS, Listing
-from visual_curricula.readers.labelled import CIFAR_RECORD, Examples, Task
-from visual_curricula.runfolder.identity import digest
 
 MOST_COPIES = 0.01  # the share of a test set that may be copies: real sets have a few
 
@@ -23,7 +24,7 @@ def cifar_images(root: Path, files: list[str]) -> np.ndarray:
     return np.ascontiguousarray(planes.transpose(0, 2, 3, 1))
 
 
-def keys_of(task: Task, examples: Examples) -> np.ndarray:
+def keys_of(task: LabelledSet, examples: Examples) -> np.ndarray:
     """(n, 2) as `file_keys` gives them."""
     files = [file for file, _ in examples]
     if task.layout == "CIFAR-10":
@@ -37,7 +38,7 @@ def fingerprint(keys: np.ndarray, *labels: object) -> str:
 
 @dataclass(frozen=True)
 class Contents:
-    task: Task
+    task: LabelledSet
     train: np.ndarray  # (n, 2) keys
     test: np.ndarray
 
@@ -50,7 +51,7 @@ class Contents:
         return {"name": task.name, "layout": task.layout, "fingerprint": whole, "classes": len(task.classes)}
 
 
-def contents_of(task: Task) -> Contents:
+def contents_of(task: LabelledSet) -> Contents:
     return Contents(task, keys_of(task, task.train), keys_of(task, task.test))
 
 

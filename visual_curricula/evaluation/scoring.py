@@ -24,21 +24,21 @@ from visual_curricula.evaluation.features import Encoders, Split, encode, open_s
 from visual_curricula.evaluation.overlap import check_overlap, contents_of
 from visual_curricula.evaluation.subjects import Subject
 from visual_curricula.machine import hardware, processes
+from visual_curricula.machine.digests import digest
 from visual_curricula.machine.disk import cache_root, locked, read_json, require_space, write_json
 from visual_curricula.machine.messages import UserError, say, say_left_out
 from visual_curricula.machine.threads import default_workers
 from visual_curricula.nets.batch_norm import fold_batch_norms
 from visual_curricula.nets.encoders import initial_encoder
 from visual_curricula.preflight.traces import MadeUp, length, trace_encoder
-from visual_curricula.readers.labelled import Task
-from visual_curricula.readers.media import Framing, with_margin
+from visual_curricula.readers.examples import LabelledSet
+from visual_curricula.readers.images import Framing, with_margin
 from visual_curricula.runfolder import checkpoints, runs
 from visual_curricula.runfolder.identity import (
     Stale,
     Trace,
     changed_parts,
     commit,
-    digest,
     set_aside,
     source_digest,
     trace_numbers,
@@ -175,7 +175,7 @@ def write_result(path: Path, result: dict[str, Any], head: dict[str, Any] | None
     write_json(path, result)
 
 
-def score(subjects: list[Subject], task: Task, protocol: Protocol, name: str, args: argparse.Namespace) -> None:
+def score(subjects: list[Subject], task: LabelledSet, protocol: Protocol, name: str, args: argparse.Namespace) -> None:
     """Give each subject its eval/NAME.json and NAME.pt, unless it has them. The subjects take the same views."""
     if processes.under_torchrun():
         raise UserError("an evaluation uses the GPUs of one machine: start it without torchrun")
@@ -210,7 +210,7 @@ def _score(
     subjects: list[Subject],
     records: list[dict[str, Any]],
     kept_heads: list[dict[str, Any]],
-    task: Task,
+    task: LabelledSet,
     protocol: Protocol,
     name: str,
     work: Path,

@@ -10,9 +10,9 @@ from pathlib import Path
 import presets
 from curricula import kept_epochs
 from visual_curricula import flags
+from visual_curricula.machine.digests import file_digest
 from visual_curricula.machine.messages import UserError, say
 from visual_curricula.runfolder import runs
-from visual_curricula.runfolder.identity import file_digest
 from visual_curricula.runfolder.settings import Config
 
 MOST_AT_ONCE = 32  # encoders that share a pass over the data

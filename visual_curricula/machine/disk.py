@@ -26,7 +26,7 @@ def replacing(path: Path, private: bool = False) -> Iterator[IO[bytes]]:
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
-    partial.unlink(missing_ok=True)  # one that a kill left would keep its permissions
+    partial.unlink(missing_ok=True)  # a partial file left by a killed process would keep its old permissions
     try:
         with open(partial, "wb", opener=lambda name, how: os.open(name, how, 0o600 if private else 0o666)) as file:
             yield file

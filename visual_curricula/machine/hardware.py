@@ -44,7 +44,7 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 
 
 def memory() -> int:
-    """The machine's, in bytes."""
+    """The machine's physical memory, in bytes."""
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
@@ -74,6 +74,6 @@ def tune(device: torch.device) -> None:
 
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """From the host, without waiting for the work that a GPU has queued."""
+    """Copy from the host to `device`, without waiting for the work that a GPU has queued."""
     tensor = torch.as_tensor(values)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

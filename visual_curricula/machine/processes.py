@@ -1,4 +1,4 @@
-"""Several processes on one job: starting them, and passing tensors among them. With one, all of it is free."""
+"""Several processes on one job: starting them, and passing tensors among them. With one process, nothing is sent."""
 
 import gc
 import os
@@ -116,7 +116,7 @@ def launch(work: Callable[..., None], args: tuple, nproc: int, device_kind: str 
         tune(device)
         work(device, *args)
         return
-    with tempfile.TemporaryDirectory() as folder:  # they meet through a file, so no port can be taken
+    with tempfile.TemporaryDirectory() as folder:  # they find each other through a file, which needs no free port
         children = spawn(_child, (work, args, nproc, device_kind, folder, os.getpid()), nproc, join=False)
         assert children is not None
 
@@ -181,6 +181,6 @@ def _join(work: Callable[..., None], args: tuple, device: torch.device, meeting:
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(backend, timeout=timedelta(hours=2), **meeting)
     work(device, *args)
-    barrier()  # nobody leaves while another is still talking
-    gc.collect()  # the learner holds the group, whose threads end only once nothing does
+    barrier()  # no process exits while another is still sending
+    gc.collect()  # frees the learner, whose reference to the process group keeps its threads alive
     dist.destroy_process_group()

@@ -13,9 +13,10 @@ import torch
 
 from visual_curricula.machine.messages import UserError, say
 from visual_curricula.machine.threads import cores, in_order
-from visual_curricula.readers.folders import Listing, require_clear_ages
+from visual_curricula.readers.ages import require_clear_ages
+from visual_curricula.readers.folders import Listing
 from visual_curricula.readers.frames import HALVES, Frames
-from visual_curricula.readers.media import read_image
+from visual_curricula.readers.images import read_image
 from visual_curricula.runfolder.settings import Config
 
 FILM_SAMPLE = 24  # frames that are compared with their neighbours

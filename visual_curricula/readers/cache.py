@@ -1,12 +1,11 @@
 """Decoded frames on disk, made once and shared by all runs and processes.
 
 A cache is a folder: `frames.bin` holds the frames end to end, `index.bin` a RECORD for each, and
-`state.json` how much of both is whole. The files only grow and the state is replaced last, so a
+`state.json` how much of both is complete. The files only grow and the state is replaced last, so a
 killed build goes on where it stopped. The folder's name changes with the source files' names, sizes
 and times, and each frame is checked against its checksum when it is first read.
 """
 
-import hashlib
 import json
 import os
 import shutil
@@ -26,26 +25,26 @@ from typing import IO, Any
 import cv2
 import numpy as np
 
+from visual_curricula.machine.digests import bytes_digest, digest, file_digest
 from visual_curricula.machine.disk import cache_root, locked, require_space, write_json
 from visual_curricula.machine.messages import Progress, UserError, say, size_text
 from visual_curricula.machine.threads import cores, in_order
 from visual_curricula.readers.contents import (
+    checksum_and_key,
     damaged_cache,
     kept_array,
     names_digest,
-    picture_key,
     status_of,
-    video_checksum,
 )
 from visual_curricula.readers.edges import edge_ratio
 from visual_curricula.readers.folders import MAX_FRAMES, Listing
-from visual_curricula.readers.media import Framing, Video, encoded, enough_memory_for, read_image
-from visual_curricula.runfolder.identity import digest, file_digest
+from visual_curricula.readers.images import Framing, encoded, enough_memory_for, read_image
+from visual_curricula.readers.videos import Video
 
 VERSION = 3  # raise it when the same files would give other pixels
 RAW_BUDGET = 50e9  # bytes of raw pixels; a dataset with more is kept as JPEG
 JPEG = [cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
-COMMIT_SECONDS = 5.0  # the most work that a kill loses, beside the videos in hand
+COMMIT_SECONDS = 5.0  # a kill loses at most this much work, and the videos that are being decoded
 LARGE_TABLE = 50_000  # rows; a smaller one is parsed afresh in a fraction of a second
 RECORD = np.dtype([("file", "<u4"), ("length", "<u4"), ("crc", "<u4"), ("height", "<u4"), ("key", "<u8")])
 
@@ -73,7 +72,7 @@ class Decoding:
 
 
 def choose_encoding(frames: int, size: int) -> str:
-    """It depends on the dataset alone, not on the disk or the run, so that compared runs agree."""
+    """Raw or JPEG. The choice depends on the dataset alone, so that compared runs see the same pixels."""
     return "raw" if frames * size * size * 3 <= RAW_BUDGET else "jpeg"
 
 
@@ -154,15 +153,11 @@ class Cache:
 def _state(folder: Path) -> dict[str, Any]:
     try:
         state = json.loads((folder / "state.json").read_bytes())
-        if state.pop("check") == _digest(json.dumps(state).encode()):
+        if state.pop("check") == bytes_digest(json.dumps(state).encode()):
             return state
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         pass
     raise damaged_cache(folder)
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def cached(listing: Listing, decoding: Decoding) -> Cache:
@@ -175,25 +170,27 @@ def cached(listing: Listing, decoding: Decoding) -> Cache:
     if status.private:
         _remove_open_copies(folder)
 
-    def whole() -> bool:
+    def is_complete() -> bool:
         return (folder / "state.json").exists() and _state(folder)["files"] == len(listing.names)
 
-    if not whole():
+    if not is_complete():
         with locked(folder.with_name(f"{family}.lock")):
             for stale in set(folder.parent.glob(f"{family}-*")) - {folder}:  # of files that have since changed
                 shutil.rmtree(stale)
-            if not whole():
+            if not is_complete():
                 folder.mkdir(0o700 if status.private else 0o777, exist_ok=True)
                 _build(listing, decoding, folder)
     cache = Cache(folder)
     notes = cache.notes if decoding.encoding != "edges" else []
-    for note in notes[:10] + [f"{folder / 'state.json'} has {len(notes) - 10:,} more notes"] * (len(notes) > 10):
+    for note in notes[:10]:
         say(f"note: {note}")
+    if len(notes) > 10:
+        say(f"note: {folder / 'state.json'} has {len(notes) - 10:,} more notes")
     return cache
 
 
 def _remove_open_copies(private_folder: Path) -> None:
-    """Those made before the source was closed to other users."""
+    """Remove the caches that every user can read, which were made before the source became private."""
     for folder in private_folder.parent.glob(private_folder.name.partition("u")[0] + "-*"):
         shutil.rmtree(folder, ignore_errors=True)  # one may be another user's
 
@@ -227,18 +224,16 @@ def _decode_video(path: Path, decoding: Decoding, spill: Path, stop: threading.E
             waiting.seek(0)
             yield from ((waiting.read(length), height) for length, height in shapes)
 
-    checksum = video_checksum(path)
-    return _Decoded(entries(), checksum, int.from_bytes(checksum[:8]), video.notes())
+    return _Decoded(entries(), *checksum_and_key(path, None), video.notes())
 
 
 def _decode_image(path: Path, decoding: Decoding) -> _Decoded:
-    content, picture = path.read_bytes(), read_image(path, decoding.framing.short_side)
-    checksum = hashlib.sha1(content, usedforsecurity=False).digest()
-    return _Decoded([decoding.encode(picture)], checksum, picture_key(content, lambda: picture), [])
+    picture = read_image(path, decoding.framing.short_side)
+    return _Decoded([decoding.encode(picture)], *checksum_and_key(path, lambda: picture), [])
 
 
 def _decode_all(listing: Listing, decoding: Decoding, first: int, spill: Path) -> Generator[_Decoded, None, None]:
-    """The files from `first` on, up to one that cannot be read. Then the rest are tried, to name all at once."""
+    """Decode the files from `first` on. If one cannot be read, try the rest and raise one error that names them all."""
     stop = threading.Event()
 
     def decode(name: str) -> _Decoded | UserError:
@@ -287,7 +282,7 @@ def _build(listing: Listing, decoding: Decoding, folder: Path) -> None:
         for file in files:
             file.flush()
             os.fsync(file.fileno())
-        write_json(folder / "state.json", state | {"check": _digest(json.dumps(state).encode())})
+        write_json(folder / "state.json", state | {"check": bytes_digest(json.dumps(state).encode())})
 
     with (
         (folder / "frames.bin").open("ab") as frames,
@@ -309,7 +304,7 @@ def _build(listing: Listing, decoding: Decoding, folder: Path) -> None:
                 if decoding.encoding == "edges":
                     state["edges_crc"] = zlib.crc32(entry, state["edges_crc"])
             name = os.fsencode(listing.names[state["files"]])
-            state["digest"] = _digest(state["digest"].encode() + name + decoded.checksum)
+            state["digest"] = bytes_digest(state["digest"].encode() + name + decoded.checksum)
             state["notes"] += decoded.notes
             state["files"] += 1
             if time.monotonic() - committed >= COMMIT_SECONDS:

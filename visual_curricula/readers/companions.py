@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from visual_curricula.readers.media import IMAGE_FORMATS
+from visual_curricula.readers.images import IMAGE_FORMATS
 from visual_curricula.readers.splits import parts, words
 
 Tree = dict[str, list[str]]  # each folder, as a/b/, with its files' names
@@ -27,7 +27,7 @@ MASK_WORDS = re.compile(
 DEPTH_WORDS = re.compile(r"(depth|depthmap)s?|disparity|disp")
 NORMAL_WORDS = re.compile(r"normals?")
 THUMBNAIL_WORDS = re.compile(r"(thumb|thumbnail|preview)s?")
-TELLING_WORDS = re.compile(f"{MASK_WORDS.pattern}|{DEPTH_WORDS.pattern}|{THUMBNAIL_WORDS.pattern}|small|medium|large")
+COMPANION_WORDS = re.compile(f"{MASK_WORDS.pattern}|{DEPTH_WORDS.pattern}|{THUMBNAIL_WORDS.pattern}|small|medium|large")
 PHOTO_FOLDER = re.compile(r"((jpeg)?images?|imgs?|rgb|colou?r|frames)/")
 SIZE_IN_NAME = re.compile(r"[-_@.](?:\d+x\d*|\d+px|leftimg8bit)(?![^\W_])")
 NOT_DIGITS = string.ascii_lowercase + "-_. "
@@ -50,8 +50,8 @@ class Difference:
 
 
 def folder_terms(folder: str) -> frozenset[str]:
-    telling = filter(TELLING_WORDS.fullmatch, words(folder))
-    return frozenset(f"{term}/" for term in (*parts(folder.lower()), *telling))
+    suggestive = filter(COMPANION_WORDS.fullmatch, words(folder))
+    return frozenset(f"{term}/" for term in (*parts(folder.lower()), *suggestive))
 
 
 def name_terms(name: str) -> frozenset[str]:
@@ -59,11 +59,11 @@ def name_terms(name: str) -> frozenset[str]:
     return frozenset((*words(stem), *SIZE_IN_NAME.findall(stem.lower()), f".{ending.lower()}"))
 
 
-def cores(names: list[str]) -> list[str]:
+def shared_names(names: list[str]) -> list[str]:
     """What each name would share with a companion's: img_07.jpg and mask_07.png give 07, sea_small.jpg gives sea."""
     stems = [name.rpartition(".")[0] for name in SIZE_IN_NAME.sub("", "/".join(names).lower()).split("/")]
     return [
-        stem.strip(NOT_DIGITS) or " ".join(word for word in words(stem) if not TELLING_WORDS.fullmatch(word))
+        stem.strip(NOT_DIGITS) or " ".join(word for word in words(stem) if not COMPANION_WORDS.fullmatch(word))
         for stem in stems
     ]
 
@@ -80,20 +80,22 @@ def corresponding_pairs(tree: Tree) -> dict[Difference, list[tuple[File, File]]]
     for folder in tree:
         for place in _with_one_level_dropped(folder):
             siblings[place].append(folder)
-    telling = [folder for folder in tree if any(map(TELLING_WORDS.fullmatch, words(folder)))]
-    sampled = [each for pool in (telling, list(tree)) for each in rng.sample(pool, min(len(pool), FOLDERS_SAMPLED))]
-    cores_in: dict[str, list[str]] = {}
+    suggestive = [folder for folder in tree if any(map(COMPANION_WORDS.fullmatch, words(folder)))]
+    sampled = [each for pool in (suggestive, list(tree)) for each in rng.sample(pool, min(len(pool), FOLDERS_SAMPLED))]
+    shared_names_in: dict[str, list[str]] = {}
     pairs = defaultdict(list)
     for folder in dict.fromkeys(sampled):
         names = rng.sample(tree[folder], min(len(tree[folder]), max(PAIRS_EXAMINED, FILES_SAMPLED // len(tree))))
-        wanted = dict(zip(cores(names), names, strict=True))
+        wanted = dict(zip(shared_names(names), names, strict=True))
         near = [folder]
         for level, shorter in _with_one_level_dropped(folder):
             near += [shorter, *siblings[level, shorter][:3], siblings[level, shorter][-1]]
         for other in filter(tree.__contains__, dict.fromkeys(near)):
-            if other not in cores_in:
-                cores_in[other] = cores(tree[other])
-            namesakes = [(wanted[c], name) for c, name in zip(cores_in[other], tree[other], strict=True) if c in wanted]
+            if other not in shared_names_in:
+                shared_names_in[other] = shared_names(tree[other])
+            namesakes = [
+                (wanted[c], name) for c, name in zip(shared_names_in[other], tree[other], strict=True) if c in wanted
+            ]
             here, there = folder_terms(folder), folder_terms(other)
             for name, namesake in namesakes[: 8 * len(wanted)]:
                 own, others = here | name_terms(name), there | name_terms(namesake)
@@ -191,22 +193,22 @@ def _kind(root: Path, difference: Difference, files: list[tuple[File, File]]) ->
 
 def _files_with(difference: Difference, tree: Tree) -> Tree:
     """The files that differ in this way. Outside a folder named for its kind, each must have a namesake."""
-    telling = difference.says(TELLING_WORDS)
-    has, lacks = (telling, frozenset()) if telling else (difference.has, difference.lacks)
+    suggestive = difference.says(COMPANION_WORDS)
+    has, lacks = (suggestive, frozenset()) if suggestive else (difference.has, difference.lacks)
     in_folder = frozenset(term for term in has if term.endswith("/"))
     in_name = has - in_folder
     by_folder_alone = not in_name and all(term.endswith("/") for term in lacks)
-    whole_names = difference.says_only(TELLING_WORDS)  # so that mask/ does not take ski_mask/ with it
+    whole_names = difference.says_only(COMPANION_WORDS)  # so that mask/ does not take ski_mask/ with it
     found: Tree = {}
     for folder, names in tree.items():
         terms = frozenset(f"{name}/" for name in parts(folder.lower())) if whole_names else folder_terms(folder)
         if in_folder <= terms and not lacks & terms:
             found[folder] = [n for n in names if by_folder_alone or (in_name <= (t := name_terms(n)) and not lacks & t)]
-    if telling and in_folder:
+    if suggestive and in_folder:
         return found
-    others = {core for names in without(tree, found).values() for core in cores(names)}
+    others = {shared for names in without(tree, found).values() for shared in shared_names(names)}
     return {
-        folder: [name for name, core in zip(names, cores(names), strict=True) if core in others]
+        folder: [name for name, shared in zip(names, shared_names(names), strict=True) if shared in others]
         for folder, names in found.items()
         if names
     }
@@ -223,11 +225,11 @@ def without(tree: Tree, unwanted: Tree) -> Tree:
 def without_companions(root: Path, tree: Tree) -> tuple[Tree, dict[str, int]]:
     """The pictures themselves, and the count of each kind of companion. No folder of `tree` may be empty."""
     pairs, left_out = corresponding_pairs(tree), {}
-    likeliest = sorted(pairs, key=lambda each: (not each.says(TELLING_WORDS), -len(pairs[each])))
+    likeliest = sorted(pairs, key=lambda each: (not each.says(COMPANION_WORDS), -len(pairs[each])))
     for difference in likeliest[:KINDS_EXAMINED]:
         remaining = [pair for pair in pairs[difference] if pair[0][0] in tree and pair[1][0] in tree]
         sample = remaining[:: max(1, len(remaining) // PAIRS_EXAMINED)][:PAIRS_EXAMINED]
-        if len(sample) < 2 and not (sample and difference.says(TELLING_WORDS)):
+        if len(sample) < 2 and not (sample and difference.says(COMPANION_WORDS)):
             continue
         if kind := _kind(root, difference, sample):
             found = _files_with(difference, tree)

@@ -13,12 +13,12 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
+from visual_curricula.machine.digests import bytes_digest, digest
 from visual_curricula.machine.disk import cache_root, locked, replacing
 from visual_curricula.machine.messages import Progress, UserError
 from visual_curricula.machine.threads import cores, in_order
 from visual_curricula.readers.folders import Listing
-from visual_curricula.readers.media import read_image
-from visual_curricula.runfolder.identity import digest
+from visual_curricula.readers.images import read_image
 
 VERSION = 1  # raise it when the same files would give other keys
 JPEG_START, JPEG_SCAN = b"\xff\xd8\xff", 0xDA
@@ -33,11 +33,11 @@ class Status:
 
 
 def names_digest(names: list[str]) -> str:
-    return hashlib.sha256(os.fsencode("\0".join(names))).hexdigest()[:16]
+    return bytes_digest(os.fsencode("\0".join(names)))
 
 
 def status_of(listing: Listing) -> Status:
-    """The stamp includes each file's status time, which gives away a copy that keeps the size and the date."""
+    """The stamp includes each file's status time, which changes even if a new file has the old size and date."""
     root = os.open(listing.root, os.O_RDONLY)
     try:
         stats = (os.stat(name, dir_fd=root) for name in listing.names)
@@ -48,7 +48,7 @@ def status_of(listing: Listing) -> Status:
     finally:
         os.close(root)
     readable = bool((table[:, 3] & stat.S_IROTH).all()) and _folders_are_open(listing)
-    return Status(hashlib.sha256(table.tobytes()).hexdigest()[:16], private=not readable)
+    return Status(bytes_digest(table.tobytes()), private=not readable)
 
 
 def _folders_are_open(listing: Listing) -> bool:
@@ -74,7 +74,7 @@ def pixels_key(picture: np.ndarray) -> int:
 def picture_key(content: bytes, decode: Callable[[], np.ndarray]) -> int:
     """Equal for copies of a picture, also with other metadata or in another lossless format.
 
-    A JPEG goes by its compressed pixels, which spares decoding it. Any other file goes by what `decode` gives.
+    A JPEG's key is made from its compressed pixels, which spares decoding it. For any other file, `decode` is called.
     """
     if not content.startswith(JPEG_START):
         return pixels_key(decode())
@@ -84,9 +84,11 @@ def picture_key(content: bytes, decode: Callable[[], np.ndarray]) -> int:
     return _key(memoryview(content)[place if place < len(content) else 0 :])
 
 
-def video_checksum(path: Path) -> bytes:
+def checksum_and_key(path: Path, decode: Callable[[], np.ndarray] | None) -> tuple[bytes, int]:
+    """The SHA-1 of a file's bytes, and the key by which its copies are found. `decode` is None for a video."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha1").digest()
+        checksum = hashlib.file_digest(file, "sha1").digest()
+    return checksum, picture_key(path.read_bytes(), decode) if decode else int.from_bytes(checksum[:8])
 
 
 def file_keys(listing: Listing) -> np.ndarray:
@@ -94,11 +96,8 @@ def file_keys(listing: Listing) -> np.ndarray:
 
     def keys(name: str) -> tuple[int, int]:
         path = listing.root / name
-        if listing.videos:
-            key = int.from_bytes(video_checksum(path)[:8])
-            return key, key
-        content = path.read_bytes()
-        return _key(content), picture_key(content, lambda: read_image(path))
+        checksum, key = checksum_and_key(path, None if listing.videos else lambda: read_image(path))
+        return int.from_bytes(checksum[:8]), key
 
     def read() -> np.ndarray:
         progress, rows = Progress(f"reading {listing.root}", len(listing.names)), []

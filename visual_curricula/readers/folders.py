@@ -1,10 +1,9 @@
-"""Which files a data folder holds, in which order, and to which recording and age each belongs."""
+"""Which files a data folder holds, in which order, and to which recording each belongs."""
 
 import fnmatch
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import takewhile
@@ -14,12 +13,12 @@ import numpy as np
 
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.companions import Tree, without_companions
-from visual_curricula.readers.splits import lineage, names_a_folder, parts, split_folders, split_of
+from visual_curricula.readers.splits import folders_down_to, names_a_folder, parts, split_folders, split_of
 
 IMAGES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".gif")
 FORMAT_1_VIDEOS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv", ".3gp", ".ogv")
 VIDEOS = (*FORMAT_1_VIDEOS, ".m2ts", ".m2t", ".ts", ".flv", ".f4v", ".vob", ".asf", ".mxf", ".3g2", ".dv", ".qt")
-UNREADABLE = (".heic", ".heif", ".avif", ".jxl")  # pictures for certain, so never passed over in silence
+UNREADABLE = (".heic", ".heif", ".avif", ".jxl")  # formats of picture that cannot be read, and so are refused by name
 NOT_PICTURES = re.compile(
     r"txt|csv|tsv|jsonl?|xml|ya?ml|toml|ini|cfg|md|html?|pdf|docx?|xlsx?|log|db|lock|py|pyc|ipynb|ts|js|sh|pth?|wav|mp3"
 )
@@ -32,12 +31,7 @@ SYSTEM_FOLDER = re.compile(
 DEFAULT_LIGHTING = "default"  # of the base frames
 NOT_RECORDINGS = ("lightings", "between")
 MAX_FRAMES = 100_000_000
-MAX_COUNTED = 20_000  # in folders that are left out whole, since snapshots can hold the data many times over
-
-SAYCAM = re.compile(r"[A-Z]_\d{8}_(\d\d)\d\d_\d+", re.IGNORECASE)
-SAYCAM_MONTHS = {"g0": range(6, 15), "g1": range(15, 22), "g2": range(22, 31)}
-HOMEVIEW = re.compile(r"(\d{3})?[A-Z]{1,3}", re.IGNORECASE)
-HOMEVIEW_WEEKS = {"g0": range(8, 18), "g1": range(26, 35), "g2": range(43, 52)}
+MAX_COUNTED = 20_000  # files counted in system folders, since snapshots can hold the data many times over
 
 
 @dataclass(frozen=True)
@@ -106,9 +100,9 @@ def _list(folder: Path) -> tuple[list[str], list[str], list[str], list[str]]:
     return natural_order(files), natural_order(folders), others, system
 
 
-def entries(folder: Path) -> tuple[list[str], list[str]]:
-    """A folder's pictures and videos, and its subfolders, each in natural order and without hidden or system ones."""
-    return _list(folder)[:2]
+def subfolders(folder: Path) -> list[str]:
+    """In natural order, and without hidden or system ones."""
+    return _list(folder)[1]
 
 
 def find(folder: Path, name: str) -> Path | None:
@@ -121,7 +115,7 @@ def find(folder: Path, name: str) -> Path | None:
 
 @lru_cache(maxsize=8)
 def _beside_the_images(folder: Path, changed: int) -> list[str]:
-    """Kept until the folder changes, since listing a million frames takes about a second."""
+    """The names that are not images. They are cached until the folder changes, since a large one is slow to list."""
     return sorted(name for name in os.listdir(folder) if not name.endswith(IMAGES))
 
 
@@ -131,7 +125,7 @@ def require_folder(path: Path) -> None:
 
 
 @dataclass
-class Contents:
+class Inventory:
     """What a folder holds. Narrowing it down counts each file that is left out."""
 
     root: Path
@@ -169,10 +163,10 @@ class Contents:
             raise UserError(f"{self.root} holds no images or videos{wanted}{found}")
 
 
-def gather(root: Path, skip: tuple[str, ...] = ()) -> Contents:
+def find_files(root: Path, skip: tuple[str, ...] = ()) -> Inventory:
     """Everything under `root`, except its own subfolders `skip`: a folder's files come before its subfolders'."""
     require_folder(root)
-    contents = Contents(root)
+    inventory = Inventory(root)
     system_folders: list[str] = []
 
     def visit(folder: str, above: tuple[tuple[int, int], ...]) -> None:
@@ -184,16 +178,16 @@ def gather(root: Path, skip: tuple[str, ...] = ()) -> Contents:
         if "schedule.csv" in others and "config.json" in others:
             return  # a run folder kept beside the data, whose preview.png is no frame
         if files:
-            contents.tree[folder] = files
-        contents.others[folder] = others
+            inventory.tree[folder] = files
+        inventory.others[folder] = others
         system_folders.extend(folder + name for name in sorted(system))
         for name in folders:
             if folder or name.lower() not in skip:
                 visit(f"{folder}{name}/", (*above, identity))
 
     visit("", ())
-    contents.left_out.update(_count_in_system_folders(root, system_folders) | _count_unread(contents.others))
-    return contents
+    inventory.left_out.update(_count_in_system_folders(root, system_folders) | _count_unread(inventory.others))
+    return inventory
 
 
 def _count_in_system_folders(root: Path, folders: list[str]) -> dict[str, int]:
@@ -221,9 +215,9 @@ def _count_unread(others: Tree) -> dict[str, int]:
     return {reason: count for reason, count in counts.items() if count}
 
 
-def walk(root: Path, skip: tuple[str, ...] = ()) -> Iterator[str]:
+def list_media(root: Path) -> list[str]:
     """Every picture and video under `root`: a folder's own files, then its subfolders'."""
-    return iter(gather(root, skip).names())
+    return find_files(root).names()
 
 
 def _format_1_tree(root: Path) -> Tree:
@@ -245,45 +239,45 @@ def refuse_unreadable(root: Path, names: list[str]) -> None:
             raise UserError(f"{root / name} is in a format that cannot be read: export the pictures as JPEG or PNG")
 
 
-def _keep_training_split(contents: Contents, splits: dict[str, str], pattern: str | None) -> None:
+def _keep_training_split(inventory: Inventory, splits: dict[str, str], pattern: str | None) -> None:
     """Leave out all but the training split and the folders that a path pattern names."""
-    root, has_train = contents.root, "train" in splits.values()
+    root, has_train = inventory.root, "train" in splits.values()
     parents = {folder[: -len(parts(folder)[-1]) - 1] for folder in splits}
-    above_splits = {above for parent in parents for above in lineage(parent)}
-    in_splits = sum(len(names) for folder, names in contents.tree.items() if split_of(folder, splits))
+    above_splits = {above for parent in parents for above in folders_down_to(parent)}
+    in_splits = sum(len(names) for folder, names in inventory.tree.items() if split_of(folder, splits))
     elsewhere: Tree = {}
-    for folder in list(contents.tree):
+    for folder in list(inventory.tree):
         if split := split_of(folder, splits):
             name = parts(split)[-1]
             if splits[split] != "train" and not names_a_folder(pattern, [name]):
-                contents.leave_out(folder, f"in {name}/, which is held out for testing")
+                inventory.leave_out(folder, f"in {name}/, which is held out for testing")
         elif has_train:
-            own = [parts(above)[-1] for above in lineage(folder) if above not in above_splits]
+            own = [parts(above)[-1] for above in folders_down_to(folder) if above not in above_splits]
             if not names_a_folder(pattern, own[:1]):
-                if parents.isdisjoint(["", *lineage(folder)]):
-                    elsewhere[folder] = contents.tree[folder]
-                contents.leave_out(folder, "outside the training split")
+                if parents.isdisjoint(["", *folders_down_to(folder)]):
+                    elsewhere[folder] = inventory.tree[folder]
+                inventory.leave_out(folder, "outside the training split")
     example = next(iter(splits))
     if sum(map(len, elsewhere.values())) > in_splits:
         raise UserError(
             f"{root} has split folders such as {example}, but most of its files lie elsewhere, as in "
             f"{root / next(iter(elsewhere))}: give one folder as --data, or name folders as in --pattern '{example}*'"
         )
-    if not contents.tree and not has_train:
+    if not inventory.tree and not has_train:
         raise UserError(
             f"{root} holds only {example}, which is named as a test split. To train on it, give --data {root / example}"
         )
 
 
-def _refuse_misplaced_parts(contents: Contents) -> None:
+def _refuse_misplaced_parts(inventory: Inventory) -> None:
     """A deeper between/ or lightings/ is an ordinary folder, unless it repeats the names of the frames beside it."""
-    for folder, names in contents.tree.items():
+    for folder, names in inventory.tree.items():
         if found := re.fullmatch(r"(.+/)(between/|lightings/[^/]+/)(.*)", folder, re.IGNORECASE):
             parent, part, rest = found.groups()
-            if not set(names).isdisjoint(contents.tree.get(parent + rest, ())):
+            if not set(names).isdisjoint(inventory.tree.get(parent + rest, ())):
                 raise UserError(
-                    f"{contents.root / folder} belongs directly under the data folder: move it to "
-                    f"{contents.root / part / parent / rest}, or give --data {contents.root / parent}"
+                    f"{inventory.root / folder} belongs directly under the data folder: move it to "
+                    f"{inventory.root / part / parent / rest}, or give --data {inventory.root / parent}"
                 )
 
 
@@ -293,16 +287,16 @@ def scan(root: Path, pattern: str | None = None, format_1: bool = False) -> List
     `format_1` lists the files that a run of that format began with.
     """
     require_folder(root)
-    contents = Contents(root, _format_1_tree(root)) if format_1 else gather(root, NOT_RECORDINGS)
-    splits = split_folders(contents.tree)
-    contents.keep_matching(pattern)
+    inventory = Inventory(root, _format_1_tree(root)) if format_1 else find_files(root, NOT_RECORDINGS)
+    splits = split_folders(inventory.tree)
+    inventory.keep_matching(pattern)
     if not format_1:
-        if splits and contents.tree:
-            _keep_training_split(contents, splits, pattern)
-        _refuse_misplaced_parts(contents)
-        contents.leave_out_companions(pattern)
-    contents.require_files(pattern)
-    names = contents.names()
+        if splits and inventory.tree:
+            _keep_training_split(inventory, splits, pattern)
+        _refuse_misplaced_parts(inventory)
+        inventory.leave_out_companions(pattern)
+    inventory.require_files(pattern)
+    names = inventory.names()
     if len(names) > MAX_FRAMES:
         raise UserError(f"{root} holds {len(names):,} files, and the limit is {MAX_FRAMES:,}")
     others = [name for name in names if not name.endswith(IMAGES)]  # usually none, of what may be millions
@@ -317,11 +311,11 @@ def scan(root: Path, pattern: str | None = None, format_1: bool = False) -> List
             f"{root} seems to hold two kinds of picture, such as {pair[0]} and {pair[1]}: "
             "pick the frames with --pattern, or take all with --pattern '*'"
         )
-    return Listing(root, names, bool(videos), dict(contents.left_out))
+    return Listing(root, names, bool(videos), dict(inventory.left_out))
 
 
 def _two_kinds(names: list[str]) -> tuple[str, str] | None:
-    """Depth maps, or two series with the same numbers in one folder: as frames they would be a wrong film."""
+    """One file of each kind, if the frames are mixed with depth maps or with a second series of the same numbers."""
     depth = [name for name in names if "depth" in name.lower()] if "depth" in "/".join(names).lower() else []
     if 0 < len(depth) < len(names):
         return next(name for name in names if "depth" not in name.lower()), depth[0]
@@ -341,7 +335,7 @@ def _two_kinds(names: list[str]) -> tuple[str, str] | None:
 
 def lighting_names(root: Path) -> list[str]:
     folder = find(root, "lightings")
-    names = entries(folder)[1] if folder else []
+    names = subfolders(folder) if folder else []
     if "default" in names:
         raise UserError(f"{folder}/default: the base frames are the default lighting, so rename this folder")
     return names
@@ -351,52 +345,7 @@ def alongside(base: Listing, folder: Path, names: list[str]) -> Listing:
     """The frames in `folder` that go with the base frames `names`."""
     if base.videos:
         raise UserError(f"{folder} goes with a folder of frames, but {base.root} holds videos")
-    present = set(walk(folder))
+    present = set(list_media(folder))
     if missing := [name for name in names if name not in present]:
         raise UserError(f"{folder / missing[0]} is missing ({len(missing):,} in all): it needs the base frames' names")
     return Listing(folder, names)
-
-
-def is_saycam_name(name: str) -> bool:
-    return name.lower().endswith(VIDEOS) and SAYCAM.fullmatch(Path(name).stem) is not None
-
-
-def is_saycam(listing: Listing) -> bool:
-    """Whether the videos are SAYCam's, which need a turn. A mixture would leave some upside down."""
-    if not listing.videos:
-        return False
-    others = [name for name in listing.names if not is_saycam_name(name)]
-    if 0 < len(others) < len(listing.names):
-        raise UserError(
-            f"some videos in {listing.root} are named as SAYCam's, which are upside down, but {others[0]} is not: "
-            "rename or remove it, or set --rotate for all"
-        )
-    return not others
-
-
-def age_group(recording: str) -> tuple[str | None, str]:
-    """(g0, g1, g2, adult or None; the person) from a SAYCam file's name or a Homeview folder's."""
-    person = recording.split("/")[0]
-    if match := SAYCAM.fullmatch(Path(recording).stem):
-        age, groups, person = int(match[1]), SAYCAM_MONTHS, recording
-    elif match := HOMEVIEW.fullmatch(person):
-        if match[1] is None:
-            return "adult", person
-        age, groups = int(match[1]), HOMEVIEW_WEEKS
-    else:
-        return None, person
-    return next((group for group, ages in groups.items() if age in ages), None), person
-
-
-def require_clear_ages(root: Path, recordings: list[str]) -> None:
-    """Refuse a folder such as old/ or tmp/, which `age_group` would count as an adult's."""
-    people = [match for name in recordings if (match := HOMEVIEW.fullmatch(name.split("/")[0]))]
-    infants = [match[0].removeprefix(match[1]) for match in people if match[1]]
-    forms = {tuple(map(str.isupper, initials)) for initials in infants or ["BR"]}
-    adults = dict.fromkeys(match[0] for match in people if not match[1])
-    if unclear := [f"{name}/" for name in adults if tuple(map(str.isupper, name)) not in forms]:
-        form = f"the infants' initials, such as {infants[0]}" if infants else "two capitals, such as BR"
-        raise UserError(
-            f"{root}: {', '.join(unclear[:5])} would count as adults, but an adult's folder is named like {form}. "
-            "Rename an adult's folder in that way. Move any other folder away, or give it a name of over three letters"
-        )

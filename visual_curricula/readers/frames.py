@@ -1,30 +1,23 @@
 """A run's data, ready to draw from: frames by recording and time, with what its schedule needs beside them."""
 
-import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from visual_curricula.machine.digests import bytes_digest
 from visual_curricula.machine.messages import UserError, say
+from visual_curricula.readers.ages import age_group, is_saycam, is_saycam_name
 from visual_curricula.readers.cache import Cache, Decoding, cached, cached_table, choose_encoding, expected_counts
 from visual_curricula.readers.contents import status_of
 from visual_curricula.readers.edges import EDGE_SIZE, edge_ratio
-from visual_curricula.readers.folders import (
-    DEFAULT_LIGHTING,
-    Listing,
-    age_group,
-    alongside,
-    find,
-    is_saycam,
-    is_saycam_name,
-    scan,
-)
-from visual_curricula.readers.labelled import open_task
-from visual_curricula.readers.media import SAYCAM_SHIFT, Framing, Video, enough_memory_for, read_image, with_margin
+from visual_curricula.readers.folders import DEFAULT_LIGHTING, Listing, alongside, find, scan
+from visual_curricula.readers.images import Framing, enough_memory_for, read_image, with_margin
+from visual_curricula.readers.labelled import open_labelled_set
 from visual_curricula.readers.poses import PoseFile, halfway, read_poses, teleports
 from visual_curricula.readers.tables import rows_by_file
+from visual_curricula.readers.videos import SAYCAM_SHIFT, Video
 from visual_curricula.runfolder.settings import Config
 
 MAX_STEPS = 10**8
@@ -104,7 +97,7 @@ class Frames:
         return any(store.private for store in self.stores)
 
     def keys(self) -> np.ndarray:
-        """Of all the files in use, by which copies of them are found."""
+        """A key for each file in use, by which a copy of it in a test set is found."""
         return np.unique(np.concatenate([store.keys for store in self.stores]))
 
     def description(self) -> dict[str, Any]:
@@ -159,13 +152,13 @@ def list_folder(cfg: Config, origin: Origin) -> Listing:
     listing = scan(origin.folder, origin.pattern, format_1=origin.format_1)
     if not cfg.hold_out:
         return listing
-    held_out = {name for name, _ in open_task(origin.folder, cfg.is_video, pattern=origin.pattern).test}
+    held_out = {name for name, _ in open_labelled_set(origin.folder, cfg.is_video, pattern=origin.pattern).test}
     names = [name for name in listing.names if name not in held_out]
     left_out = listing.left_out | {"held out for testing": len(listing.names) - len(names)}
     return replace(listing, names=names, left_out=left_out)
 
 
-def load(cfg: Config, origin: Origin, listing: Listing, needs: Needs, dry_run: bool) -> tuple[Config, Frames]:
+def load_frames(cfg: Config, origin: Origin, listing: Listing, needs: Needs, dry_run: bool) -> tuple[Config, Frames]:
     """The frames that the run needs, and its settings with those that the data decides filled in."""
     if cfg.rotate is None:
         cfg = replace(cfg, rotate=180 if is_saycam(listing) else 0)
@@ -178,7 +171,7 @@ def load(cfg: Config, origin: Origin, listing: Listing, needs: Needs, dry_run: b
 
     pose_file = PoseFile(origin.poses, origin.pose_offset, origin.pose_tolerance) if origin.poses else None
     is_clock_hidden = cfg.rotate == 180 and not origin.format_1 and all(map(is_saycam_name, listing.names))
-    frames = open_frames(cfg, listing, needs, pose_file, dry_run, SAYCAM_SHIFT if is_clock_hidden else 0.0)
+    frames = _open_frames(cfg, listing, needs, pose_file, dry_run, SAYCAM_SHIFT if is_clock_hidden else 0.0)
     if cfg.steps_per_epoch is None:
         cfg = replace(cfg, steps_per_epoch=max(len(frames) // cfg.batch_size, 1))
     if cfg.steps > MAX_STEPS:
@@ -186,7 +179,7 @@ def load(cfg: Config, origin: Origin, listing: Listing, needs: Needs, dry_run: b
     return cfg, frames
 
 
-def open_frames(
+def _open_frames(
     cfg: Config, listing: Listing, needs: Needs, pose_file: PoseFile | None, dry_run: bool, shift: float
 ) -> Frames:
     """Check all that is quick to check, and only then decode."""
@@ -221,7 +214,7 @@ def open_frames(
         fingerprint["between"] = between_pixels.digest
     for name, values in (("poses", poses), ("edges", edges)):
         if values is not None:  # rounded, as a spreadsheet might; + 0.0 makes -0.0 the same as 0.0
-            fingerprint[name] = hashlib.sha256((values.round(6) + 0.0).tobytes()).hexdigest()[:16]
+            fingerprint[name] = bytes_digest((values.round(6) + 0.0).tobytes())
     recording = of_file[pixels[DEFAULT_LIGHTING].files]
     rate = cfg.fps if listing.videos else cfg.source_fps
     return Frames(recordings, recording, rate, pixels, between_pixels, between_row, poses, edges, fingerprint)

@@ -1,4 +1,4 @@
-"""The test third of a labelled set that comes unsplit. No video or object lies on both sides of a split."""
+"""Holding out a third of a labelled set for testing. No video or object lies on both sides of a split."""
 
 import random
 import re
@@ -6,16 +6,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.companions import Picture, Tree
+from visual_curricula.readers.examples import Examples
 from visual_curricula.readers.folders import VIDEOS
-from visual_curricula.readers.splits import FILLER, parts
+from visual_curricula.readers.splits import GENERIC_WORDS, parts
 
-Examples = list[tuple[str, str]]  # (file under the root, class)
+Item = TypeVar("Item")
 Classes = dict[str, Tree]  # for each class, its folders with their files' names
 Series = dict[str, list[tuple[int, str]]]  # for each stem, the numbers that follow it, with the files' names
 
@@ -32,9 +34,19 @@ def shuffled_by_class(examples: Examples) -> Iterable[Examples]:
     return classes.values()
 
 
+def first_third(shuffled: list[Item]) -> list[Item]:
+    """The 33% that are held out, of one class's files or of its videos or objects."""
+    return shuffled[: round(0.33 * len(shuffled))]
+
+
+def training_count(objects: int) -> int:
+    """How many of a class's numbered objects are for training. The last third, and at least one, are held out."""
+    return objects - max(1, objects // 3)
+
+
 def random_third(examples: Examples) -> tuple[Examples, Examples]:
     """Hold out 33% of each class, the same for every run."""
-    test = {example for each in shuffled_by_class(examples) for example in each[: round(0.33 * len(each))]}
+    test = {example for each in shuffled_by_class(examples) for example in first_third(each)}
     return [example for example in examples if example not in test], [each for each in examples if each in test]
 
 
@@ -51,7 +63,7 @@ def series_of(names: list[str]) -> Series:
 
 
 def _evenly_numbered(numbers: list[int]) -> bool:
-    """As frames are, with perhaps a few missing. Photos that are named by an index or a time of day are not."""
+    """Whether the numbers rise in equal steps, with perhaps a few missing, as those of frames do and photos' do not."""
     steps = Counter(later - earlier for earlier, later in pairwise(numbers))
     step, count = steps.most_common(1)[0]
     return count >= 0.75 * (len(numbers) - 1) and (step == 1 or (step > 1 and count > 1))
@@ -155,7 +167,7 @@ def _sources(root: Path, classes: Classes, level: int) -> dict[str, dict[str, st
 
 def _is_no_grouping(name: str, label: str, classes: Classes) -> bool:
     """Whether the only folder in a class folder is one like images/, rather than one video or object."""
-    if name == label or re.fullmatch(FILLER, name.lower()):
+    if name == label or re.fullmatch(GENERIC_WORDS, name.lower()):
         return True
     return name.isalpha() and all(len(tree) == 1 and name in parts(next(iter(tree))) for tree in classes.values())
 
@@ -177,7 +189,7 @@ def held_out_third(root: Path, classes: Classes, level: int) -> tuple[str, Examp
                 f"{root}: the class {label} has a single video or object ({next(iter(of_file))} and the rest), so "
                 "none can be held out. Add another, or divide the files into train/ and val/ yourself"
             )
-        chosen = set(ordered[: round(0.33 * len(ordered))])
+        chosen = set(first_third(ordered))
         held.update(file for file, source in of_file.items() if source in chosen)
     train, test = [each for each in examples if each[0] not in held], [each for each in examples if each[0] in held]
     return "a third of the videos or objects held out", train, test

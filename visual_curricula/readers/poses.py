@@ -36,7 +36,8 @@ def read_poses(file: PoseFile, names: Sequence[str]) -> np.ndarray:
 def _unit_rotations(poses: np.ndarray, path: Path, lines: Sequence[int]) -> np.ndarray:
     length = np.linalg.norm(poses[:, 3:], axis=1, keepdims=True)
     # A spreadsheet that expects decimal commas reads 0.977076 as 977076, which must not be normalised away.
-    for row in np.flatnonzero((length < 0.1) | (length > 10))[:1]:
+    if (wrong := (length < 0.1) | (length > 10)).any():
+        row = wrong.argmax()
         raise UserError(
             f"{path}, line {lines[row]}: the quaternion's length is {length[row, 0] or 'zero'}, "
             "but a rotation's is 1. Check qx, qy, qz and qw, and their decimal marks"
@@ -81,26 +82,26 @@ def _match_trajectory(file: PoseFile, lines: list[str], names: Sequence[str]) ->
             f"{file.path} is a trajectory, so frames must be named by their time, as in 1305031102.175304.png, "
             f"but one is named {other}. {USE_A_TABLE}"
         )
-    shot = np.array(stems, dtype=float)
-    if shot.max() < LARGEST_COUNTER:
-        _require_one_recording(file, names, shot)
+    taken = np.array(stems, dtype=float)
+    if taken.max() < LARGEST_COUNTER:
+        _require_one_recording(file, names, taken)
     names_are_whole = all(stem.isdigit() for stem in stems)
     poses_are_numbered = times[-1] < LARGEST_COUNTER and (times % 1 == 0).all()
-    if names_are_whole and shot.max() < LARGEST_COUNTER:
+    if names_are_whole and taken.max() < LARGEST_COUNTER:
         if not poses_are_numbered:
             raise UserError(
-                f"the frames are named by whole numbers ({shot.min():.0f} to {shot.max():.0f}), which may count them, "
-                f"but {file.path} goes by time, and nothing says when each frame was taken. {USE_A_TABLE}"
+                f"the frames are named by whole numbers ({taken.min():.0f} to {taken.max():.0f}), which may count "
+                f"them, but {file.path} goes by time, and nothing says when each frame was taken. {USE_A_TABLE}"
             )
-        return _match_by_number(file, times + file.offset, poses, shot)
-    if poses_are_numbered and not names_are_whole and _usual_gap(shot) < 0.5:
+        return _match_by_number(file, times + file.offset, poses, taken)
+    if poses_are_numbered and not names_are_whole and _usual_gap(taken) < 0.5:
         raise UserError(
             f"the frames are named by their time, but the rows of {file.path} are numbered ({times[0]:.0f} to "
             f"{times[-1]:.0f}), and nothing says when each pose was taken. {USE_A_TABLE}"
         )
     # A date since 1973 has nine or ten digits in seconds, so more digits give the unit.
     times = times / next((ticks for ticks in TICKS_A_SECOND if 1e8 <= times[0] / ticks < 1e10), 1) + file.offset
-    return _match_by_time(file, times, poses, _in_seconds(file, shot, times) if names_are_whole else shot)
+    return _match_by_time(file, times, poses, _in_seconds(file, taken, times) if names_are_whole else taken)
 
 
 def _usual_gap(values: np.ndarray) -> float:
@@ -108,14 +109,14 @@ def _usual_gap(values: np.ndarray) -> float:
     return float(np.median(gaps)) if len(gaps) else np.inf
 
 
-def _share_within(file: PoseFile, shot: np.ndarray, times: np.ndarray) -> float:
-    return float(np.mean((times[0] - file.tolerance <= shot) & (shot <= times[-1] + file.tolerance)))
+def _share_within(file: PoseFile, taken: np.ndarray, times: np.ndarray) -> float:
+    return float(np.mean((times[0] - file.tolerance <= taken) & (taken <= times[-1] + file.tolerance)))
 
 
-def _require_one_recording(file: PoseFile, names: Sequence[str], shot: np.ndarray) -> None:
+def _require_one_recording(file: PoseFile, names: Sequence[str], taken: np.ndarray) -> None:
     """Counters, and clocks that start with the recording, repeat in each folder. A trajectory fits one of them."""
     first_with: dict[float, str] = {}
-    for name, number in zip(names, shot.tolist(), strict=True):
+    for name, number in zip(names, taken.tolist(), strict=True):
         if first_with.setdefault(number, name) != name:
             raise UserError(
                 f"{first_with[number]} and {name} have the same number, so {file.path} cannot tell them apart. "
@@ -147,22 +148,22 @@ def _match_by_number(file: PoseFile, rows: np.ndarray, poses: np.ndarray, frames
     return np.where(known[:, None], poses[np.searchsorted(rows, frames).clip(max=len(rows) - 1)], np.nan)
 
 
-def _match_by_time(file: PoseFile, times: np.ndarray, poses: np.ndarray, shot: np.ndarray) -> np.ndarray:
+def _match_by_time(file: PoseFile, times: np.ndarray, poses: np.ndarray, taken: np.ndarray) -> np.ndarray:
     """Each frame takes the nearest pose in time, if that is within the tolerance."""
-    nearest = np.searchsorted((times[1:] + times[:-1]) / 2, shot)
-    apart = np.abs(times[nearest] - shot)
+    nearest = np.searchsorted((times[1:] + times[:-1]) / 2, taken)
+    apart = np.abs(times[nearest] - taken)
     unknown = apart > file.tolerance
     if unknown.mean() <= 0.5:
         return np.where(unknown[:, None], np.nan, poses[nearest])
-    if _share_within(file, shot, times) < 0.5:
+    if _share_within(file, taken, times) < 0.5:
         fix = "set --pose-offset only if you know how far the two clocks differ, which the ranges do not show"
     elif np.median(apart) <= 0.1:
         fix = f"set --pose-tolerance if the camera moves little in {np.median(apart):.3f} s, the usual time to a pose"
     else:
         fix = "the poses are too far apart in time to stand for the frames between them"
     raise UserError(
-        f"{unknown.sum():,} of {len(shot):,} frames have no pose within {file.tolerance:g} s in {file.path}. "
-        f"The frames run from {shot.min():.2f} to {shot.max():.2f} s and the poses from "
+        f"{unknown.sum():,} of {len(taken):,} frames have no pose within {file.tolerance:g} s in {file.path}. "
+        f"The frames run from {taken.min():.2f} to {taken.max():.2f} s and the poses from "
         f"{times[0]:.2f} to {times[-1]:.2f} s: {fix}. Or else give each frame its pose in a poses.csv"
     )
 

@@ -12,10 +12,10 @@ ROLES = {
 }
 ROLE_OF_WORD = {word: role for role, all_words in ROLES.items() for word in all_words}
 # Words that say nothing of what a folder's pictures show.
-FILLER = r"(?:set|data|dataset|split|image|img|picture|photo|frame|video|clip|file|folder)s?"
-SPLIT_WORD = re.compile(rf"({'|'.join(ROLE_OF_WORD)})(?:{FILLER})?")
+GENERIC_WORDS = r"(?:set|data|dataset|split|image|img|picture|photo|frame|video|clip|file|folder)s?"
+SPLIT_WORD = re.compile(rf"({'|'.join(ROLE_OF_WORD)})(?:{GENERIC_WORDS})?")
 # These are test splits even with no training split beside them. valid/ and test1/ may be a class and a recording.
-PLAINLY_TEST = re.compile(rf"(val|validation|test|testing)[-_ ]?({FILLER}|\d{{4}})?", re.IGNORECASE)
+PLAINLY_TEST = re.compile(rf"(val|validation|test|testing)[-_ ]?({GENERIC_WORDS}|\d{{4}})?", re.IGNORECASE)
 
 
 def words(name: str) -> list[str]:
@@ -28,18 +28,18 @@ def parts(folder: str) -> list[str]:
     return folder.split("/")[:-1]
 
 
-def lineage(folder: str) -> list[str]:
+def folders_down_to(folder: str) -> list[str]:
     """a/b/ gives a/ and a/b/."""
     return [folder[: slash.end()] for slash in re.finditer("/", folder)]
 
 
-def read_name(name: str) -> tuple[str | None, tuple[str, ...]]:
+def role_in_name(name: str) -> tuple[str | None, tuple[str, ...]]:
     """The role that a folder's name suggests, and its other words: seg_train gives train and (seg,)."""
     roles, others = [], []
     for word in words(name):
         if match := SPLIT_WORD.fullmatch(word):
             roles.append(ROLE_OF_WORD[match[1]])
-        elif not re.fullmatch(FILLER, word):
+        elif not re.fullmatch(GENERIC_WORDS, word):
             others.append(word)
     if "train" in roles and "test" in roles:  # as in train_test_split, which holds both
         return None, ()
@@ -53,10 +53,10 @@ def split_folders(folders: Iterable[str]) -> dict[str, str]:
     while train/ with truck/, or bullet_train/ with test_tube/, are classes.
     """
     named: dict[str, dict[str, tuple[str, tuple[str, ...]]]] = defaultdict(dict)
-    for folder in dict.fromkeys(above for each in folders for above in lineage(each)):
+    for folder in dict.fromkeys(above for each in folders for above in folders_down_to(each)):
         name = parts(folder)[-1]
         if SPLIT_WORD.search(name.lower()):
-            role, others = read_name(name)
+            role, others = role_in_name(name)
             if role:
                 named[folder[: -len(name) - 1]][name] = role, others
     splits: dict[str, str] = {}
@@ -80,7 +80,7 @@ def split_folders(folders: Iterable[str]) -> dict[str, str]:
 
 def split_of(folder: str, splits: dict[str, str]) -> str | None:
     """The innermost split folder that is or holds `folder`."""
-    return next((above for above in reversed(lineage(folder)) if above in splits), None)
+    return next((above for above in reversed(folders_down_to(folder)) if above in splits), None)
 
 
 def names_a_folder(pattern: str | None, names: Collection[str]) -> bool:

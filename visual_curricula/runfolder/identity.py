@@ -4,7 +4,6 @@ Code is identified by what it does: a *trace* is a list of numbers from a tiny j
 or an unrelated learner leaves the trace as it was, while an edit to a loss changes it.
 """
 
-import hashlib
 import math
 import os
 import subprocess
@@ -14,6 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from visual_curricula.machine.digests import digest, file_digest
 from visual_curricula.machine.messages import UserError, say
 
 Trace = dict[str, list[float]]
@@ -28,16 +28,6 @@ class Stale(UserError):
 
     def __init__(self, what_changed: str) -> None:
         super().__init__(f"{what_changed}. To set the old work aside and start again, add --afresh")
-
-
-def digest(value: object) -> str:
-    """A short name for plain values."""
-    return hashlib.sha256(repr(value).encode(errors="surrogateescape")).hexdigest()[:16]
-
-
-def file_digest(path: Path | str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def changed_parts(stored: Trace, measured: Trace) -> list[str]:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from visual_curricula.machine.hardware import to_device
-from visual_curricula.readers.media import resize
+from visual_curricula.readers.images import resize
 from visual_curricula.runfolder.settings import Augment
 from visual_curricula.views.pixels import gaussian_matrices
 

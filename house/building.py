@@ -162,123 +162,123 @@ def shell(rng: Generator) -> Iterator[Solid]:
 
 
 class Furnisher:
-    """Puts things in a house, and deals the categories in turn to the places for exhibits."""
+    """Puts things in a house, and gives the places for exhibits to each category in turn."""
 
     def __init__(self, house: House, rng: Generator, seed: int) -> None:
         self.house, self.rng, self.seed = house, rng, seed
-        self.deck = ((CATEGORIES[i], n) for n in itertools.count() for i in rng.permutation(len(CATEGORIES)))
+        self.categories = ((CATEGORIES[i], n) for n in itertools.count() for i in rng.permutation(len(CATEGORIES)))
 
     def put(self, piece: list[Solid], x: float, y: float, yaw: float = 0, z: float = 0) -> None:
         self.house.solids.extend(moved(piece, (x, y, z), yaw))
 
-    def back(self, piece: list[Solid], room: Room, side: str, along: float, z: float = 0) -> None:
+    def against_wall(self, piece: list[Solid], room: Room, side: str, along: float, z: float = 0) -> None:
         self.put(piece, *room.on_wall(side, along), FACING[side], z)
 
     def hang(self, room: Room, side: str, *alongs: float, width: float = 0.6, z: float = 1.6) -> None:
         for along in alongs:
-            self.back(f.picture(self.rng, width, self.rng.uniform(0.5, 0.7)), room, side, along, z)
+            self.against_wall(f.picture(self.rng, width, self.rng.uniform(0.5, 0.7)), room, side, along, z)
 
-    def show(self, size: float, z: float, *spots: tuple[float, float]) -> None:
+    def exhibit(self, size: float, z: float, *spots: tuple[float, float]) -> None:
         for x, y in spots:
-            category, index = next(self.deck)
+            category, index = next(self.categories)
             parts = instance(category, index, self.seed)
             self.house.solids.extend(moved(parts, (x, y, z), self.rng.uniform(0, 360), size))
             self.house.exhibits.append(Exhibit(category, index, np.array([x, y, z + size * 0.4]), size))
 
     def sideboard(self, room: Room, side: str, along: float, count: int, paint: Material) -> None:
         """A low cabinet with `count` exhibits on it."""
-        self.back(f.cabinet((count * 0.58, 0.48, 0.7), count, 2, paint), room, side, along)
+        self.against_wall(f.cabinet((count * 0.58, 0.48, 0.7), count, 2, paint), room, side, along)
         offsets = (np.arange(count) - (count - 1) / 2) * 0.58
-        self.show(0.5, 0.7, *(room.on_wall(side, along + offset, 0.27) for offset in offsets))
+        self.exhibit(0.5, 0.7, *(room.on_wall(side, along + offset, 0.27) for offset in offsets))
 
     def seat(self, x: float, y: float, yaw: float) -> None:
         parts = standing(chair(np.random.default_rng(self.seed), f.OAK, f.WALNUT))
         self.put(moved(parts, (0, 0, 0), scale=0.9), x, y, yaw)
 
 
-def furnish_south(to: Furnisher, rng: Generator) -> None:
+def furnish_south(furnisher: Furnisher, rng: Generator) -> None:
     cover = f.cloth(hsv(rng.uniform(0.5, 0.62), 0.45, 0.6))
-    to.back(f.sofa(rng, 3, cover), LIVING, "west", 1.75)
-    to.hang(LIVING, "west", 1.3, 2.2, width=0.75)
-    to.put(f.rug(2.3, 2.5, Material((0.88, 0.82, 0.7), (0.55, 0.17, 0.14), "kilim", 1.1)), 2.1, 2.0)
-    to.put(f.table(0.65, 1.25, 0.42, f.WALNUT), 2.1, 1.9)
-    to.show(0.48, 0.42, (2.1, 1.58), (2.1, 2.22))
-    to.put(f.sofa(rng, 1, f.cloth((0.85, 0.62, 0.22))), 4.65, 0.4, 35)
-    to.put(f.floor_lamp(), 0.35, 0.35)
-    to.back(f.cabinet((1.5, 0.42, 0.5), 3, 1, f.OAK), LIVING, "north", 2.05)
-    to.back(f.screen(1.1), LIVING, "north", 2.05, 0.5)
-    to.back(f.bookcase(rng, 0.95, 5, f.WHITE), LIVING, "north", 0.65)
-    to.sideboard(LIVING, "east", 4.05, 2, f.WALNUT)
-    to.hang(LIVING, "east", 4.05, 0.9, z=1.7)
-    to.put(f.houseplant(rng, 0.95), 1.45, 0.65)
-    to.show(0.75, 0, (2.4, 0.6), (3.3, 0.6), (0.55, 3.5))
-    to.show(0.5, 0.47, (0.62, 1.75), (4.35, 0.85))
+    furnisher.against_wall(f.sofa(rng, 3, cover), LIVING, "west", 1.75)
+    furnisher.hang(LIVING, "west", 1.3, 2.2, width=0.75)
+    furnisher.put(f.rug(2.3, 2.5, Material((0.88, 0.82, 0.7), (0.55, 0.17, 0.14), "kilim", 1.1)), 2.1, 2.0)
+    furnisher.put(f.table(0.65, 1.25, 0.42, f.WALNUT), 2.1, 1.9)
+    furnisher.exhibit(0.48, 0.42, (2.1, 1.58), (2.1, 2.22))
+    furnisher.put(f.sofa(rng, 1, f.cloth((0.85, 0.62, 0.22))), 4.65, 0.4, 35)
+    furnisher.put(f.floor_lamp(), 0.35, 0.35)
+    furnisher.against_wall(f.cabinet((1.5, 0.42, 0.5), 3, 1, f.OAK), LIVING, "north", 2.05)
+    furnisher.against_wall(f.screen(1.1), LIVING, "north", 2.05, 0.5)
+    furnisher.against_wall(f.bookcase(rng, 0.95, 5, f.WHITE), LIVING, "north", 0.65)
+    furnisher.sideboard(LIVING, "east", 4.05, 2, f.WALNUT)
+    furnisher.hang(LIVING, "east", 4.05, 0.9, z=1.7)
+    furnisher.put(f.houseplant(rng, 0.95), 1.45, 0.65)
+    furnisher.exhibit(0.75, 0, (2.4, 0.6), (3.3, 0.6), (0.55, 3.5))
+    furnisher.exhibit(0.5, 0.47, (0.62, 1.75), (4.35, 0.85))
 
-    to.put(f.rug(1.9, 2.2, Material((0.8, 0.8, 0.76), (0.2, 0.26, 0.4), "diamonds", 0.9)), 7.1, 1.75)
-    to.put(f.table(0.9, 1.5, 0.72, f.OAK), 7.1, 1.7)
+    furnisher.put(f.rug(1.9, 2.2, Material((0.8, 0.8, 0.76), (0.2, 0.26, 0.4), "diamonds", 0.9)), 7.1, 1.75)
+    furnisher.put(f.table(0.9, 1.5, 0.72, f.OAK), 7.1, 1.7)
     for y, side in itertools.product((1.35, 2.05), SIDES):
-        to.seat(7.1 + side * 0.5, y, 90 + side * 90)
-    to.show(0.46, 0.72, (7.1, 1.3), (7.1, 2.15))
-    to.sideboard(DINING, "north", 6.0, 2, f.WHITE)
-    to.sideboard(DINING, "east", 4.0, 2, f.OAK)
-    to.hang(DINING, "east", 4.0, 0.9, width=0.8, z=1.7)
-    to.hang(DINING, "west", 3.9, 0.9)
-    to.show(0.7, 0, (5.7, 0.55), (8.5, 0.55), (5.65, 3.7))
+        furnisher.seat(7.1 + side * 0.5, y, 90 + side * 90)
+    furnisher.exhibit(0.46, 0.72, (7.1, 1.3), (7.1, 2.15))
+    furnisher.sideboard(DINING, "north", 6.0, 2, f.WHITE)
+    furnisher.sideboard(DINING, "east", 4.0, 2, f.OAK)
+    furnisher.hang(DINING, "east", 4.0, 0.9, width=0.8, z=1.7)
+    furnisher.hang(DINING, "west", 3.9, 0.9)
+    furnisher.exhibit(0.7, 0, (5.7, 0.55), (8.5, 0.55), (5.65, 3.7))
 
     doors = Material(hsv(rng.uniform(0.3, 0.6), 0.3, 0.6), gloss=0.3)
-    to.back(f.counter(1.7, doors), KITCHEN, "east", 0.92)
-    to.back(f.stove(), KITCHEN, "east", 2.09)
-    to.back(f.counter(1.5, doors), KITCHEN, "east", 3.16)
-    to.back(f.cabinet((0.75, 0.68, 1.85), 1, 2, f.STEEL), KITCHEN, "east", 4.32)
-    to.show(0.42, 0.88, (12.18, 0.6), (12.18, 1.3), (12.18, 2.8), (12.18, 3.5))
-    to.put(f.table(1.2, 0.7, 0.72, f.WHITE), 10.4, 0.65)
-    to.show(0.48, 0.72, (10.1, 0.65), (10.72, 0.65))
-    to.seat(9.55, 0.65, 0)
-    to.back(f.bookcase(rng, 0.8, 2, f.OAK), KITCHEN, "north", 11.05)
-    to.show(0.42, 0.82, (11.05, 4.52))
-    to.hang(KITCHEN, "west", 3.9, 1.0, z=1.7)
-    to.put(f.table(0.7, 1.2, 0.72, f.OAK), 10.6, 2.6)
-    to.show(0.48, 0.72, (10.6, 2.3), (10.6, 2.9))
+    furnisher.against_wall(f.counter(1.7, doors), KITCHEN, "east", 0.92)
+    furnisher.against_wall(f.stove(), KITCHEN, "east", 2.09)
+    furnisher.against_wall(f.counter(1.5, doors), KITCHEN, "east", 3.16)
+    furnisher.against_wall(f.cabinet((0.75, 0.68, 1.85), 1, 2, f.STEEL), KITCHEN, "east", 4.32)
+    furnisher.exhibit(0.42, 0.88, (12.18, 0.6), (12.18, 1.3), (12.18, 2.8), (12.18, 3.5))
+    furnisher.put(f.table(1.2, 0.7, 0.72, f.WHITE), 10.4, 0.65)
+    furnisher.exhibit(0.48, 0.72, (10.1, 0.65), (10.72, 0.65))
+    furnisher.seat(9.55, 0.65, 0)
+    furnisher.against_wall(f.bookcase(rng, 0.8, 2, f.OAK), KITCHEN, "north", 11.05)
+    furnisher.exhibit(0.42, 0.82, (11.05, 4.52))
+    furnisher.hang(KITCHEN, "west", 3.9, 1.0, z=1.7)
+    furnisher.put(f.table(0.7, 1.2, 0.72, f.OAK), 10.6, 2.6)
+    furnisher.exhibit(0.48, 0.72, (10.6, 2.3), (10.6, 2.9))
 
 
-def furnish_north(to: Furnisher, rng: Generator) -> None:
-    to.back(f.bed(rng, 1.5), BEDROOM, "north", 1.9)
-    to.hang(BEDROOM, "north", 1.5, 2.3, z=1.65)
+def furnish_north(furnisher: Furnisher, rng: Generator) -> None:
+    furnisher.against_wall(f.bed(rng, 1.5), BEDROOM, "north", 1.9)
+    furnisher.hang(BEDROOM, "north", 1.5, 2.3, z=1.65)
     for x in (0.75, 3.05):
-        to.back(f.cabinet((0.5, 0.42, 0.52), 1, 2, f.OAK), BEDROOM, "north", x)
-        to.put(f.table_lamp(rng), x, 8.72, z=0.52)
-    to.show(0.58, 0.54, (1.52, 7.3), (2.3, 7.45))
-    to.back(f.cabinet((1.3, 0.55, 2.05), 3, 1, f.WHITE), BEDROOM, "east", 8.2)
-    to.sideboard(BEDROOM, "south", 1.85, 3, f.WALNUT)
-    to.hang(BEDROOM, "south", 1.85, width=1.0, z=1.7)
-    to.put(f.rug(2.2, 1.0, Material((0.85, 0.83, 0.8), (0.35, 0.35, 0.42), "zigzag", 0.9)), 2.0, 6.2)
-    to.show(0.7, 0, (0.52, 5.35), (0.55, 7.7), (3.95, 7.1))
+        furnisher.against_wall(f.cabinet((0.5, 0.42, 0.52), 1, 2, f.OAK), BEDROOM, "north", x)
+        furnisher.put(f.table_lamp(rng), x, 8.72, z=0.52)
+    furnisher.exhibit(0.58, 0.54, (1.52, 7.3), (2.3, 7.45))
+    furnisher.against_wall(f.cabinet((1.3, 0.55, 2.05), 3, 1, f.WHITE), BEDROOM, "east", 8.2)
+    furnisher.sideboard(BEDROOM, "south", 1.85, 3, f.WALNUT)
+    furnisher.hang(BEDROOM, "south", 1.85, width=1.0, z=1.7)
+    furnisher.put(f.rug(2.2, 1.0, Material((0.85, 0.83, 0.8), (0.35, 0.35, 0.42), "zigzag", 0.9)), 2.0, 6.2)
+    furnisher.exhibit(0.7, 0, (0.52, 5.35), (0.55, 7.7), (3.95, 7.1))
 
-    to.put(f.table(1.7, 0.7, 0.72, f.WALNUT), 6.3, 8.42)
-    to.put(f.screen(0.55), 6.3, 8.7, 180, 0.72)
-    to.show(0.44, 0.72, (5.72, 8.38), (6.88, 8.38))
-    to.seat(6.3, 7.95, 90)
+    furnisher.put(f.table(1.7, 0.7, 0.72, f.WALNUT), 6.3, 8.42)
+    furnisher.put(f.screen(0.55), 6.3, 8.7, 180, 0.72)
+    furnisher.exhibit(0.44, 0.72, (5.72, 8.38), (6.88, 8.38))
+    furnisher.seat(6.3, 7.95, 90)
     for y in (7.35, 8.4):
-        to.back(f.bookcase(rng, 1.0, 5, f.WALNUT), STUDY, "west", y)
-    to.back(f.bookcase(rng, 1.3, 2, f.WHITE), STUDY, "east", 7.5)
-    to.show(0.42, 0.82, (7.92, 7.2), (7.92, 7.8))
-    to.hang(STUDY, "east", 7.2, 7.95, z=1.7)
-    to.put(f.houseplant(rng, 0.8), 7.65, 8.5)
-    to.sideboard(STUDY, "south", 5.65, 3, f.WHITE)
-    to.put(f.rug(2.0, 1.5, Material((0.8, 0.72, 0.55), (0.16, 0.27, 0.3), "rings", 1.0)), 6.3, 6.8)
-    to.put(f.table(0.6, 0.6, 0.5, f.OAK), 6.2, 6.6)
-    to.show(0.55, 0.5, (6.2, 6.6))
+        furnisher.against_wall(f.bookcase(rng, 1.0, 5, f.WALNUT), STUDY, "west", y)
+    furnisher.against_wall(f.bookcase(rng, 1.3, 2, f.WHITE), STUDY, "east", 7.5)
+    furnisher.exhibit(0.42, 0.82, (7.92, 7.2), (7.92, 7.8))
+    furnisher.hang(STUDY, "east", 7.2, 7.95, z=1.7)
+    furnisher.put(f.houseplant(rng, 0.8), 7.65, 8.5)
+    furnisher.sideboard(STUDY, "south", 5.65, 3, f.WHITE)
+    furnisher.put(f.rug(2.0, 1.5, Material((0.8, 0.72, 0.55), (0.16, 0.27, 0.3), "rings", 1.0)), 6.3, 6.8)
+    furnisher.put(f.table(0.6, 0.6, 0.5, f.OAK), 6.2, 6.6)
+    furnisher.exhibit(0.55, 0.5, (6.2, 6.6))
 
-    to.put(f.rug(2.4, 2.0, Material((0.95, 0.9, 0.75), (0.2, 0.45, 0.6), "triangles", 1.3)), 10.5, 7.0)
-    to.sideboard(PLAYROOM, "south", 11.55, 3, Material((0.85, 0.35, 0.3)))
-    to.sideboard(PLAYROOM, "west", 7.55, 2, Material((0.95, 0.8, 0.35)))
-    to.hang(PLAYROOM, "west", 7.2, 7.95, z=1.7)
-    to.back(f.bookcase(rng, 0.9, 4, f.WHITE), PLAYROOM, "north", 8.85)
-    to.put(f.table(0.7, 0.7, 0.45, f.OAK), 10.55, 6.9)
-    to.show(0.55, 0.45, (10.55, 6.9))
-    to.show(0.75, 0, (9.9, 8.4), (10.9, 8.4), (12.0, 8.4), (12.0, 7.35), (12.0, 6.3))
-    to.put(f.toy_blocks(rng, 6), 11.4, 8.3)
-    to.put(f.toy_blocks(rng, 4), 10.55, 6.9)
+    furnisher.put(f.rug(2.4, 2.0, Material((0.95, 0.9, 0.75), (0.2, 0.45, 0.6), "triangles", 1.3)), 10.5, 7.0)
+    furnisher.sideboard(PLAYROOM, "south", 11.55, 3, Material((0.85, 0.35, 0.3)))
+    furnisher.sideboard(PLAYROOM, "west", 7.55, 2, Material((0.95, 0.8, 0.35)))
+    furnisher.hang(PLAYROOM, "west", 7.2, 7.95, z=1.7)
+    furnisher.against_wall(f.bookcase(rng, 0.9, 4, f.WHITE), PLAYROOM, "north", 8.85)
+    furnisher.put(f.table(0.7, 0.7, 0.45, f.OAK), 10.55, 6.9)
+    furnisher.exhibit(0.55, 0.45, (10.55, 6.9))
+    furnisher.exhibit(0.75, 0, (9.9, 8.4), (10.9, 8.4), (12.0, 8.4), (12.0, 7.35), (12.0, 6.3))
+    furnisher.put(f.toy_blocks(rng, 6), 11.4, 8.3)
+    furnisher.put(f.toy_blocks(rng, 4), 10.55, 6.9)
 
 
 @cache
@@ -290,7 +290,7 @@ def build(seed: int) -> House:
     for room, side, window in WINDOWS:
         along = window.x if side in ("south", "north") else window.y
         fabric = f.cloth(hsv(rng.random(), 0.35, 0.8))
-        furnisher.back(f.curtains(window.width, fabric) + f.radiator(window.width - 0.3), room, side, along)
+        furnisher.against_wall(f.curtains(window.width, fabric) + f.radiator(window.width - 0.3), room, side, along)
     furnish_south(furnisher, rng)
     furnish_north(furnisher, rng)
     return house

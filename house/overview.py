@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from house.plan import DEPTH, ROOMS, WIDTH, build
+from house.building import DEPTH, ROOMS, WIDTH, build
 from house.skies import SKIES
 from house.solids import Solid, bounds, reach, turn
 
@@ -22,9 +22,9 @@ def contact_sheet(poses: np.ndarray, seed: int, size: int = 160) -> np.ndarray:
     """Four rows of frames from along the walk, then its middle frame under each of the ten lightings."""
     from house import indoors
 
-    stage = indoors.prepare(seed, list(SKIES))
-    along = indoors.render(stage, poses[np.linspace(0, len(poses) - 1, 4 * len(SKIES)).astype(int)], size)[0]
-    relit = indoors.render(stage, poses[[len(poses) // 2]], size, list(SKIES))[:, 0]
+    lit_house = indoors.prepare(seed, list(SKIES))
+    along = indoors.render(lit_house, poses[np.linspace(0, len(poses) - 1, 4 * len(SKIES)).astype(int)], size)[0]
+    relit = indoors.render(lit_house, poses[[len(poses) // 2]], size, list(SKIES))[:, 0]
     return mosaic(np.concatenate([along, relit]), len(SKIES))
 
 
