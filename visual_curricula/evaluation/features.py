@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from visual_curricula.evaluation.examples import Split
 from visual_curricula.evaluation.frozen import FrozenEncoders
+from visual_curricula.evaluation.inputs import Split
 from visual_curricula.machine import hardware, processes
 from visual_curricula.machine.disk import replacing, require_space
 from visual_curricula.machine.messages import Progress, UserError

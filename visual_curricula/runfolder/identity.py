@@ -4,7 +4,6 @@ Code is identified by what it does: a *trace* is a list of numbers from a tiny j
 or an unrelated learner leaves the trace as it was, while an edit to a loss changes it.
 """
 
-import hashlib
 import math
 import os
 import subprocess
@@ -14,12 +13,21 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from visual_curricula.machine.digests import digest, file_digest
 from visual_curricula.machine.messages import UserError, say
 
 Trace = dict[str, list[float]]
 # How far two traces may lie apart, as a share of each number. Float32 sums differ between processors and releases
 # of torch, and more so the more steps of arithmetic lead to them.
-TOLERANCES = {"optimiser": 1e-6, "losses": 5e-5, "encoder": 1e-3, "views": 2e-3, "updates": 1e-2, "probe": 1e-2}
+TOLERANCES = {
+    "optimiser": 1e-6,
+    "losses": 5e-5,
+    "encoder": 1e-3,
+    "views": 2e-3,
+    "updates": 1e-2,
+    "pacing": 1e-2,
+    "probe": 1e-2,
+}
 SET_ASIDE = ".set-aside"  # hidden, so that runs/* does not take it in
 
 
@@ -28,16 +36,6 @@ class Stale(UserError):
 
     def __init__(self, what_changed: str) -> None:
         super().__init__(f"{what_changed}. To set the old work aside and start again, add --afresh")
-
-
-def digest(value: object) -> str:
-    """A short name for plain values."""
-    return hashlib.sha256(repr(value).encode(errors="surrogateescape")).hexdigest()[:16]
-
-
-def file_digest(path: Path | str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def changed_parts(stored: Trace, measured: Trace) -> list[str]:
