@@ -159,14 +159,13 @@ def copied_backwards(sources: np.ndarray) -> np.ndarray:
 def glass_blur(pictures: Pictures, sigma: float, reach: int, passes: int) -> np.ndarray:
     """The published loop means to swap neighbours, but on numpy views its swap only copies one onto the other."""
     n, size, scale = len(pictures.pixels), pictures.size, pictures.scale
-    margin = math.ceil((reach + 0.5) * scale - 0.5)
-    inner = slice(margin + 1, size - margin + 1)
-    width = size - 2 * margin
+    # At the table's size, steps round to the whole numbers from -reach to reach - 1.
+    low, high = -(reach + 0.5) * scale, (reach - 0.5) * scale
+    back, forward = math.ceil(-low - 0.5), math.ceil(high - 0.5)
+    inner, width = slice(back + 1, size - forward), size - forward - back - 1
     pixels = gaussian_blurred(pictures.pixels, sigma * scale).reshape(-1, 3)
     for stream in range(passes):
-        # At the table's size these are the whole numbers from -reach to reach - 1.
-        steps = pictures.uniform(-(reach + 0.5) * scale, (reach - 0.5) * scale, 2, width, width, stream=stream)
-        steps = steps.round().clip(-margin, margin - 1).astype(np.int32)
+        steps = pictures.uniform(low, high, 2, width, width, stream=stream).round().astype(np.int32)
         sources = np.arange(len(pixels)).reshape(n, size, size)
         sources[:, inner, inner] += steps[:, 0] * size + steps[:, 1]
         pixels = pixels.take(copied_backwards(sources.ravel()), axis=0)
@@ -177,8 +176,8 @@ def streaked(pixels: np.ndarray, radius: float, sigma: float, degrees: np.ndarra
     """ImageMagick's motion blur of (n, size, size, channels): half a Gaussian, along a line to one side only."""
     distances = np.arange(2 * math.ceil(radius) + 1)
     weights = np.exp(-0.5 * (distances / sigma) ** 2)
+    weights = weights[weights > 1e-5]  # the rest would add under a hundredth of a grey level
     weights = (weights / weights.sum()).astype(np.float32)
-    weights = weights[weights > 1e-5]  # the rest adds under a hundredth of a grey level
     angles, border = np.radians(degrees), len(weights)
     padded = np.stack(
         [cv2.copyMakeBorder(each, border, border, border, border, cv2.BORDER_REPLICATE) for each in pixels]
@@ -187,10 +186,10 @@ def streaked(pixels: np.ndarray, radius: float, sigma: float, degrees: np.ndarra
     shifted = sliding_window_view(padded, pixels.shape[1:], axis=(1, 2, 3))[:, :, :, 0]  # [picture, top, left]
     tops = border + np.ceil(distances[:, None] * np.sin(angles) - 0.5).astype(int)
     lefts = border + np.ceil(distances[:, None] * np.cos(angles) - 0.5).astype(int)
-    total, each_picture = np.full(pixels.shape, 0.5, np.float32), np.arange(len(pixels))
+    total, each_picture = np.zeros(pixels.shape, np.float32), np.arange(len(pixels))
     for weight, top, left in zip(weights, tops, lefts, strict=False):
         total += weight * shifted[each_picture, top, left]
-    return total.astype(np.uint8)
+    return truncated(total)
 
 
 def motion_blur(pictures: Pictures, radius: float, sigma: float) -> np.ndarray:
