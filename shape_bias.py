@@ -77,7 +77,7 @@ def logits_of(group: list[Subject], heads: list[dict], root: Path, files: list[s
     from visual_curricula.evaluation import scoring
     from visual_curricula.evaluation.features import Split, chunk_size
     from visual_curricula.machine import hardware
-    from visual_curricula.readers.media import Framing, read_image, resize
+    from visual_curricula.readers.images import Framing, read_image, resize
 
     device, size = hardware.pick_device(args.device), group[0].cfg.image_size
     encoders = scoring.frozen(group, device, args, norms=[head.get("norms", {}) for head in heads])
@@ -109,7 +109,9 @@ def score(group: list[Subject], args: argparse.Namespace) -> None:
         conflicts = cue_conflict.stimuli(root, categories)
         probes, heads = zip(*(imagenet_head(each, args.probe, bool(args.pretrained)) for each in group), strict=True)
     else:
-        task = labelled.house_task("cues", cfg.preset, cfg.image_size)
+        from house import as_data
+
+        task = as_data.labelled_set("cues", cfg.preset, cfg.image_size)
         root, name, categories = task.root, "cues", task.classes
         scoring.score(group, task, PROTOCOLS[cfg.probe], name + ending, args)
         probes = (name + ending,) * len(group)
