@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
+from benchmarks import corruptions as benchmark
 from benchmarks import plain_corruptions as plain
 from benchmarks.corruptions import pictures_of
 from visual_curricula.machine.messages import UserError
@@ -181,3 +182,11 @@ def test_every_size_works_on_black_and_on_white(size):
 def test_bad_input_is_named(wrong, words):
     with pytest.raises(UserError, match=words):
         corrupt(**{"pictures": pictures_of(32, 2), "name": "fog", "strength": 1, "seeds": seeds(2)} | wrong)
+
+
+def test_both_sides_of_the_benchmark_run(monkeypatch):
+    monkeypatch.setattr(benchmark, "STRENGTHS", [1])
+    monkeypatch.setattr(benchmark, "find_spec", lambda _: None)
+    monkeypatch.setattr("time.process_time", count().__next__)  # each timed batch takes one second
+    assert benchmark.ours(32) == {"rate": 256}
+    assert benchmark.peer(32) == {"rate": 16, "peer": "plain"}
