@@ -256,7 +256,7 @@ def window_epochs(cfg: Config) -> range:
 
 
 def epoch_settings(cfg: Config) -> list[Setting]:
-    """A setting for each epoch in the run's mode and window. For `shuffled` and `mixed` they are still in dev's order."""
+    """A setting for each epoch in the run's mode and window. `shuffled` and `mixed` start from dev's."""
     window = window_epochs(cfg)
     if cfg.mode in ("early", "late"):
         inside = [developmental(cfg)[0 if cfg.mode == "early" else -1]] * len(window)

@@ -22,8 +22,9 @@ from visual_curricula.machine.messages import UserError
 from visual_curricula.machine.threads import in_order
 from visual_curricula.readers import frames as reader
 from visual_curricula.readers.ages import age_group
-from visual_curricula.readers.folders import Listing
+from visual_curricula.readers.folders import Listing, scan
 from visual_curricula.readers.frames import HALVES, Frames, Origin
+from visual_curricula.readers.labelled import open_labelled_set
 from visual_curricula.runfolder.settings import Config
 from visual_curricula.seeds import random_stream
 from visual_curricula.views import augment
@@ -42,20 +43,40 @@ def list_files(cfg: Config, origin: Origin, dry_run: bool = False) -> Listing:
     """The files of the base frames. The house is rendered first, if need be."""
     if origin.folder:
         return reader.list_folder(cfg, origin)
-    from house.as_data import list_frames
+    from house.as_data import labelled_set, list_frames
 
+    if cfg.needs_labels:
+        return scan(labelled_set("objects", cfg.preset, cfg.frame_size).root)
     return list_frames(cfg, reader.needs_of(cfg, epoch_settings(cfg)), dry_run)
 
 
 def load(cfg: Config, origin: Origin, dry_run: bool = False, listing: Listing | None = None) -> tuple[Config, Frames]:
     """The frames that the run needs, and its settings with those that the data decides filled in."""
     needs = reader.needs_of(cfg, epoch_settings(cfg))
-    cfg, frames = reader.load_frames(cfg, origin, listing or list_files(cfg, origin, dry_run), needs, dry_run)
+    listing = listing or list_files(cfg, origin, dry_run)
+    classes, labels = labels_of(listing, origin.pattern) if cfg.needs_labels else (None, None)
+    cfg, frames = reader.load_frames(replace(cfg, classes=classes), origin, listing, needs, dry_run)
+    frames = replace(frames, labels=labels)
     if dry_run and not origin.folder and needs.poses:
         from house.as_data import all_poses
 
         frames = replace(frames, poses=all_poses(cfg, needs, frames.recordings))
     return cfg, frames
+
+
+def labels_of(listing: Listing, pattern: str | None) -> tuple[tuple[str, ...], np.ndarray]:
+    """The classes, as linear_eval.py reads them from the same folder, and the class of each recording."""
+    try:
+        labelled = open_labelled_set(listing.root, pattern=pattern)
+    except UserError as error:
+        raise UserError(f"this learner needs a folder for each class, but {error}") from None
+    index = {name: i for i, name in enumerate(labelled.classes)}
+    examples = labelled.train + labelled.test
+    label_of = {file if listing.videos else file.rpartition("/")[0]: index[name] for file, name in examples}
+    recordings = listing.recordings()[0]
+    if unlabelled := [name for name in recordings if name not in label_of]:
+        raise UserError(f"{listing.root / unlabelled[0]} holds files that are of no class: move them, or use --pattern")
+    return tuple(index), np.array([label_of[name] for name in recordings])
 
 
 def edge_acceptance(edge_ratio: np.ndarray, target: float = 0.05) -> np.ndarray:

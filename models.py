@@ -1,4 +1,4 @@
-"""The learners: MoCo (also Temp-MoCo and ESS), BYOL, SimCLR (also SimCLR-TT), Supervised, JEPA-TT and MAE (also VideoMAE).
+"""The learners: MoCo (and Temp-MoCo and ESS), BYOL, SimCLR (and SimCLR-TT), Supervised, JEPA-TT, MAE (and VideoMAE).
 
 A learner is a module with an `encoder`, which is what evaluation scores, and a `chance` loss. It turns a batch into
 losses with a row for each sample, embeddings whose spread the log watches for collapse, and any further measures for

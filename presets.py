@@ -44,7 +44,7 @@ PAPER: dict[str, Recipe] = {
         model="BYOL", batch_size=256, lr=0.03, wd=4e-4, bn_groups=4, hidden_dim=4096, moco_dim=256, moco_m=0.996,
         moco_k=None, moco_t=None,
     ),
-    # These three have a batch that fits one GPU and a constant rate. docs/diets.md has the flags for the published ones.
+    # These three have a batch that fits one GPU and a constant rate. docs/diets.md has the published flags.
     "simclr": dict(
         model="SimCLR", arch="resnet50", sample="same", augment=SIMCLR, epochs=100, batch_size=256, optimizer="lars",
         lr=1.2, wd=1e-4, warmup_epochs=10.0, bn_groups=4, hidden_dim=0, head_norm=True, moco_dim=128, moco_t=0.1,

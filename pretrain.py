@@ -95,7 +95,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--wd", "--weight-decay", type=ranged(float, 0, 10))
     add("--cos", action="store_true", default=None, help="cosine learning rate; it gives early stages more weight")
     add("--warmup-epochs", type=ranged(float, 0, 10**5), help="over which the learning rate rises from 0")
-    add("--stage-lr", type=ranged(float, 0, 1000), nargs=3, help="multiplies the learning rate in each third of the run")
+    add("--stage-lr", type=ranged(float, 0, 1000), nargs=3, help="multiplies the learning rate in each third")
     add("--bn-groups", type=ranged(int, 1, 4096), help="batch norm works within this many parts of the batch")
 
     add = parser.add_argument_group("the video study").add_argument
@@ -158,8 +158,8 @@ def planned_settings(args: argparse.Namespace, earlier: dict[str, Any] | None = 
     )
     if cfg.needs_labels and not args.data and (needs_film or "age" in parts):
         raise UserError(
-            f"{cfg.learner} learns from the house's labelled objects, which are single pictures with no speed, lighting "
-            "or age: choose another curriculum, or give labelled films with --data"
+            f"{cfg.learner} learns from the house's labelled objects, which are single pictures with no speed, "
+            "lighting or age: choose another curriculum, or give labelled films with --data"
         )
     return cfg
 

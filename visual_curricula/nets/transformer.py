@@ -104,7 +104,7 @@ class MaskedDecoder(nn.Module):
 
 
 class VideoEncoder(nn.Module):
-    """An encoder of so many `frames`: VideoMAE's if `is_videomae`, and otherwise a plain one, as JEPA-TT and MAE have."""
+    """An encoder of so many `frames`: VideoMAE's own, or the plain one of JEPA-TT and MAE."""
 
     positions: Tensor
 

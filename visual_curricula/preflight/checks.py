@@ -16,10 +16,10 @@ from visual_curricula.machine.threads import cores, in_order
 from visual_curricula.readers.ages import require_clear_ages
 from visual_curricula.readers.folders import Listing
 from visual_curricula.readers.frames import HALVES, Frames
-from visual_curricula.runfolder.identity import changed_parts
-from visual_curricula.views.factors import pixel_factors
 from visual_curricula.readers.images import read_image
+from visual_curricula.runfolder.identity import changed_parts
 from visual_curricula.runfolder.settings import Config
+from visual_curricula.views.factors import pixel_factors
 
 FILM_SAMPLE = 24  # frames that are compared with their neighbours
 LEAST_CHANGE = 0.05  # grey levels, in the mean: views that differ by less are the same
@@ -99,7 +99,7 @@ def check_manipulation(
             raise UserError(
                 f"{factor.name} = {values[0]} and {factor.name} = {values[-1]} give the model the same frames and the "
                 f"same views, so the run would test nothing. Check that {factor.name} can act on this data at "
-                f"{cfg.image_size} px and, if it is a factor of your own, that some code applies it: see docs/extending.md"
+                f"{cfg.image_size} px and, if it is a factor of your own, that some code applies it"
             )
 
 

@@ -106,9 +106,8 @@ def trace_learner(
     turns = np.radians(np.arange(count)) * 1.1  # half of each frame's angle
     poses = np.zeros((count, 7))
     poses[:, 0], poses[:, 5], poses[:, 6] = 0.07 * np.arange(count), np.sin(turns), np.cos(turns)
-    frames = Frames(
-        [""], np.zeros(count, np.int32), cfg.fps, {DEFAULT_LIGHTING: MadeUp(size)}, poses=poses, labels=np.ones(1, int)
-    )  # type: ignore[dict-item]
+    pixels: dict[str, Any] = {DEFAULT_LIGHTING: MadeUp(size)}
+    frames = Frames([""], np.zeros(count, np.int32), cfg.fps, pixels, poses=poses, labels=np.ones(1, int))
 
     learner, optimizer = prepare(cfg, CPU)
     trace = _trace_features(learner.encoder, size)

@@ -83,6 +83,7 @@ class Frames:
     poses: np.ndarray | None = None  # (n, 7)
     edges: np.ndarray | None = None  # (n,)
     fingerprint: dict[str, str] = field(default_factory=dict)  # of each part in use, by content
+    labels: np.ndarray | None = None  # each recording's class, for a learner that needs them
 
     def __len__(self) -> int:
         return len(self.recording)

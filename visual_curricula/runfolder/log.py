@@ -15,6 +15,7 @@ from visual_curricula.machine import processes
 from visual_curricula.machine.messages import UserError, duration, say
 from visual_curricula.readers.frames import Frames
 from visual_curricula.runfolder import checkpoints, runs
+from visual_curricula.runfolder.curves import draw_curves
 from visual_curricula.runfolder.settings import NOT_SETTINGS, Config, differences
 from visual_curricula.views.augment import denormalise
 from visual_curricula.views.batch import Batch
@@ -180,9 +181,10 @@ class RunLog:
     def finish(self) -> None:
         """backbone.pt comes last, since it marks a finished run."""
         if self.writes:
-            if hasattr(self.learner, "classifier"):
-                head = {name: value.cpu() for name, value in self.learner.classifier.state_dict().items()}
-                checkpoints.save(self.run / "head.pt", head | {"classes": list(self.cfg.classes or ())})
+            draw_curves(self.run / "curves.png", self.lines)
+        if self.writes and hasattr(self.learner, "classifier"):
+            head = {name: value.cpu() for name, value in self.learner.classifier.state_dict().items()}
+            checkpoints.save(self.run / "head.pt", head | {"classes": list(self.cfg.classes or ())})
         self.save_encoder(self.run / "backbone.pt")
 
     def save_encoder(self, path: Path) -> None:
