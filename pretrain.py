@@ -373,6 +373,7 @@ def train(
     from visual_curricula.runfolder.log import spread
 
     model = processes.data_parallel(learner)
+    is_paced = any(setting.share < 1 for setting in curricula.developmental(cfg))
     for batch in batches:
         if cfg.stage_reset and cfg.stage_at(batch.step) > cfg.stage_at(batch.step - 1):
             optimizer.state.clear()
@@ -384,6 +385,7 @@ def train(
         loss = mean_loss = losses.mean()
         if batch.drawn.setting.share < 1:
             loss = paced_loss(cfg, losses, batch)
+        if is_paced:
             measures |= {"share": picked_count(cfg, batch) / cfg.batch_size, "paced_loss": loss}
 
         optimizer.zero_grad()

@@ -64,7 +64,7 @@ def limit(work: Work) -> dict[str, float]:
     """The pairs a second if a step's multiplications ran as fast as one large float32 matrix product does."""
     cfg = replace(work.cfg, bn_groups=1, batch_size=2)
     with FlopCounterMode(display=False) as counter:
-        models.build(cfg)(random_batch(cfg, torch.device("cpu")))[0].backward()
+        models.build(cfg)(random_batch(cfg, torch.device("cpu")))[0].mean().backward()
     matrix, times = torch.randn(3072, 3072), []
     for _ in range(6):
         started = time.perf_counter()

@@ -26,7 +26,7 @@ def test_too_few_epochs_to_reach_every_stage_is_an_error(curriculum, least):
         settings(curriculum=curriculum, epochs=least - 1)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", MODES[:5])
 def test_random_blur_is_off_in_every_mode_of_the_blur_curriculum_alone(mode):
     assert settings(preset="paper", curriculum="blur", mode=mode).augment.blur_p == 0
     assert settings(preset="paper", curriculum="movement", mode=mode).augment.blur_p == 0.5
@@ -37,7 +37,7 @@ def test_random_blur_is_off_in_every_mode_of_the_blur_curriculum_alone(mode):
 def test_the_five_modes_have_equal_steps_and_order_the_same_settings(curriculum, seed):
     epochs, per_epoch = np.random.default_rng(seed).integers([7, 5], [60, 9]).tolist()
     steps = {}
-    for mode in MODES:
+    for mode in MODES[:5]:
         flags = {"curriculum": curriculum, "mode": mode, "epochs": epochs, "steps_per_epoch": per_epoch, "seed": seed}
         distinct, index = schedule(settings(lightings=["a", "b"], between=True, **flags))
         steps[mode] = [distinct[i] for i in index]

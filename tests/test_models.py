@@ -43,7 +43,7 @@ def test_queue_losses_equal_a_loop_over_equations_1_to_4_as_the_queue_wraps(lear
     queue, counts = [(key, None, None, None) for key in model.queue.clone()], []
     for step in range(5):
         batch = random_batch(step)
-        loss = model(batch)[0]
+        loss = model(batch)[0].mean()
         keys = F.normalize(shuffled_keys[-1])[batch.rng("shuffle").permutation(12).argsort()]
         yaws = np.degrees(2 * torch.atan2(batch.poses[:, 4], batch.poses[:, 6]).numpy()) % 360
         entries = list(zip(keys, batch.poses[:, 0], yaws, batch.recordings, strict=True))
@@ -67,7 +67,7 @@ def test_ess_with_thresholds_of_zero_is_moco():
     ess, moco = models.build(settings("ess", ess_distance=0.0, ess_angle=0.0)), models.build(settings("moco"))
     for _ in range(3):
         batch = random_batch(0)  # the very same poses again
-        assert ess(batch)[0].item() == moco(batch)[0].item()
+        assert ess(batch)[0].mean().item() == moco(batch)[0].mean().item()
 
 
 def test_nearness_is_strict_blind_to_a_quaternions_sign_and_exact_under_autocast():
@@ -80,7 +80,7 @@ def test_nearness_is_strict_blind_to_a_quaternions_sign_and_exact_under_autocast
 def test_byol_loss_equals_its_equation_both_ways():
     model = models.build(settings("byol"))
     batch = random_batch(0)
-    loss, expected = model(batch)[0], 0
+    loss, expected = model(batch)[0].mean(), 0
     for one, other in (batch.views, batch.views.flip(0)):
         guesses, targets = (
             model.predictor(model.head(model.encoder(one))),
@@ -96,7 +96,7 @@ def test_the_momentum_encoder_follows_the_online_one_and_takes_no_gradient(learn
     online, slow = next(model.encoder.parameters()), next(getattr(model, f"{target}_encoder").parameters())
     before = slow.clone()
     online.data += 1
-    model(random_batch(0))[0].backward()
+    model(random_batch(0))[0].mean().backward()
     torch.testing.assert_close(slow, before + 0.1)
     assert {name for name, each in model.named_parameters() if each.requires_grad == (each.grad is None)} == set()
     assert slow.grad is None and online.grad.abs().sum() > 0
@@ -166,7 +166,7 @@ def test_the_learning_rate_is_constant_but_for_the_published_exceptions():
         cfg = settings(learner, preset, epochs=6, steps_per_epoch=2, **flags)
         return [learning_rate(cfg, step) for step in (0, 4, 6, 11)]
 
-    assert all(len(set(rates(learner, "demo"))) == 1 for learner in PAPER) and rates("ess", "paper") == [0.3] * 4
+    assert all(len(set(rates(learner, "demo", warmup_epochs=0))) == 1 for learner in PAPER) and rates("ess", "paper") == [0.3] * 4
     assert rates("simclr-tt", "paper") == pytest.approx([0.01, 0.001, 0.001, 0.0001])
     assert rates("ess", "paper", cos=True)[:3] == pytest.approx([0.3, 0.225, 0.15])
 
@@ -189,14 +189,14 @@ def test_video_models_have_the_published_parameter_counts(learner, arch, part, c
 
 def test_nt_xent_equals_its_equation():
     same = F.normalize(torch.ones(128, 4))
-    assert nt_xent(same, same, 0.1).item() == pytest.approx(math.log(255))
+    assert nt_xent(same, same, 0.1).mean().item() == pytest.approx(math.log(255))
     both = F.normalize(torch.randn(10, 4))
     losses = [
         math.log(sum(math.exp(both[i] @ both[j] / 0.1) for j in range(10) if j != i))
         - both[i] @ both[(i + 5) % 10] / 0.1
         for i in range(10)
     ]
-    assert nt_xent(both[:5], both[5:], 0.1).item() == pytest.approx(sum(losses).item() / 10, rel=1e-5)
+    assert nt_xent(both[:5], both[5:], 0.1).mean().item() == pytest.approx(sum(losses).item() / 10, rel=1e-5)
 
 
 def test_videomae_masks_176_of_196_places_the_same_at_every_time_step():
@@ -210,7 +210,7 @@ def test_videomae_masks_176_of_196_places_the_same_at_every_time_step():
 def test_videomae_never_sees_masked_pixels_and_its_loss_is_their_standardised_error():
     model, batch = models.build(settings("videomae")), random_batch(0, views=4)
     guesses = outputs_of(model.decoder)
-    loss, errors = model(batch)[0], []
+    loss, errors = model(batch)[0].mean(), []
     for clip, tokens in enumerate(tube_masks(batch.rng("masks"), 12, (2, 4, 4), model.ratio)[1]):
         for guess, token in zip(guesses[0][clip], tokens, strict=True):
             time, row, column = np.unravel_index(token, (2, 4, 4))
@@ -235,7 +235,7 @@ def test_jepa_predicts_blocks_of_the_later_frame_from_other_places_of_the_earlie
 
 def test_jepa_loss_equals_a_loop_over_clips_and_blocks():
     model, batch = models.build(settings("jepa-tt")), random_batch(0)
-    loss, losses = model(batch)[0], []
+    loss, losses = model(batch)[0].mean(), []
     context, targets = map(torch.from_numpy, jepa_masks(batch.rng("masks"), 12, 4))
     for i in range(12):
         tubelets, seen = model.encoder.tubelets(batch.views[None, :, i]), context[None, i]

@@ -159,8 +159,8 @@ def test_the_log_and_the_schedule_say_what_the_model_saw(film, tmp_path):
     movement = train(tmp_path / "movement", film, "--curriculum movement --epochs 4 --steps-per-epoch 2")
     assert [line["spacing"] for line in movement] == [0.5, 1, 2, 4] and movement[0]["speeds"] == {"0.5": 1}
     assert (tmp_path / "movement/schedule.csv").read_text().split() == [
-        "epoch,steps,frames,blur,speed,lightings,subset",
-        *("0,2,254,0,0.5,1,all", "1,2,128,0,1,1,all", "2,2,64,0,2,1,all", "3,2,32,0,4,1,all"),
+        "epoch,steps,frames,blur,speed,lightings,subset,colour,contrast,share",
+        *(f"{row},1,all,1,1,1" for row in ("0,2,254,0,0.5", "1,2,128,0,1", "2,2,64,0,2", "3,2,32,0,4")),
     ]
     complexity = train(tmp_path / "complexity", film, "--curriculum complexity")
     assert max(line["edge_ratio"] for line in complexity[:6]) < min(line["edge_ratio"] for line in complexity[6:])
@@ -419,7 +419,7 @@ def test_a_step_never_reads_a_value_back_from_the_device(learner, film):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
         loss, embeddings, _ = models.build(cfg).to(meta)(batch)
-    loss.backward()
+    loss.mean().backward()
     assert batch.views.is_meta and spread(embeddings).is_meta and measure_views(batch, cfg)["sharpness"].is_meta
 
 

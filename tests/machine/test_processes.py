@@ -19,7 +19,9 @@ from visual_curricula.runfolder import runs
 
 def flags(run, film, more=""):
     fixed = "--preset smoke --device cpu --precision float32 --curriculum lighting --mode shuffled"
-    fixed += "" if "jepa" in more else " --bn-groups 2"
+    if "--curriculum" in more:
+        fixed = fixed.partition(" --curriculum")[0]
+    fixed += "" if "jepa" in more or "mae" in more else " --bn-groups 2"
     return ["--data", str(film), "--out", str(run), *fixed.split(), *more.split()]
 
 
@@ -34,17 +36,25 @@ def start(*args):
     return subprocess.Popen(args, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True)
 
 
-LEARNERS = ["ess", "byol", "simclr-tt", "jepa-tt"]
-BRIEF = "--learner {} --epochs 4 --optimizer sgd --lr 0.01"
+LEARNERS = {
+    "ess": "",
+    "byol": "",
+    "jepa-tt": "",
+    "simclr": "--curriculum self-paced --mode dev",
+    "supervised": "--curriculum dvd --mode mixed",
+    "mae": "--curriculum self-paced+colour --pace-by hard",
+}
+
+
+def brief(learner):
+    return f"--learner {learner} --epochs 4 --optimizer sgd --lr 0.01 {LEARNERS[learner]}"
 
 
 @pytest.fixture(scope="module")
 def by_two(film, tmp_path_factory):
     """All the two-process jobs run at once, so none may take another's port."""
     root = tmp_path_factory.mktemp("two")
-    jobs = [
-        start(*command("pretrain.py", *flags(root / name, film, BRIEF.format(name)), "--nproc", 2)) for name in LEARNERS
-    ]
+    jobs = [start(*command("pretrain.py", *flags(root / name, film, brief(name)), "--nproc", 2)) for name in LEARNERS]
     errors = [job.communicate(timeout=300)[1] for job in jobs]
     assert [job.returncode for job in jobs] == [0] * len(jobs), errors
     return root
@@ -52,7 +62,7 @@ def by_two(film, tmp_path_factory):
 
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_one_process_and_two_give_the_same_losses_and_encoder(learner, film, by_two, tmp_path):
-    pretrain.main(flags(tmp_path / "one", film, BRIEF.format(learner)))
+    pretrain.main(flags(tmp_path / "one", film, brief(learner)))
     for one, two in zip(runs.read_log(tmp_path / "one"), runs.read_log(by_two / learner), strict=True):
         for name in ("loss", "sharpness", "feature_std"):
             assert two[name] == pytest.approx(one[name], rel=1e-3)

@@ -125,7 +125,7 @@ def has_effect(cfg: Config, frames: Frames, make_loader: Callable, trace_under: 
     one, other = (
         replace(each, **{name: getattr(type(each), name) for name in from_data}) for each in (settings[0], settings[-1])
     )
-    return one != other and bool(changed_parts(trace_under(one)[0], trace_under(other)[0]))
+    return one != other and trace_under(one) != trace_under(other)
 
 
 def draws_other_frames(first: Any, second: Any) -> bool:

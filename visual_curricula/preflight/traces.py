@@ -127,6 +127,8 @@ def trace_learner(
         updates += [
             length([first_rows(weights) - old]) for weights, old in zip((trained, following), before, strict=True)
         ]
+        gradients = [weight.grad for weight in learner.parameters() if weight.grad is not None]
+        updates.append(length([first_rows(gradients)]))  # the length of Adam's update hardly depends on them
         # An exact change takes the place of the update, so that rounding errors cannot grow from step to step.
         for weight, initial in zip(trained, start, strict=True):
             torch.mul(initial, 1 - done / 16, out=weight)
