@@ -99,7 +99,7 @@ def check_manipulation(
             raise UserError(
                 f"{factor.name} = {values[0]} and {factor.name} = {values[-1]} give the model the same frames and the "
                 f"same views, so the run would test nothing. Check that {factor.name} can act on this data at "
-                f"{cfg.image_size} px and, if it is a factor of your own, that some code applies it: see docs/extending.md"
+                f"{cfg.image_size} px and, if it is a factor of your own, that some code applies it"
             )
 
 
@@ -125,7 +125,7 @@ def has_effect(cfg: Config, frames: Frames, make_loader: Callable, trace_under: 
     one, other = (
         replace(each, **{name: getattr(type(each), name) for name in from_data}) for each in (settings[0], settings[-1])
     )
-    return one != other and bool(changed_parts(trace_under(one)[0], trace_under(other)[0]))
+    return one != other and trace_under(one) != trace_under(other)
 
 
 def draws_other_frames(first: Any, second: Any) -> bool:

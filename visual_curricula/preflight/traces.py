@@ -106,9 +106,8 @@ def trace_learner(
     turns = np.radians(np.arange(count)) * 1.1  # half of each frame's angle
     poses = np.zeros((count, 7))
     poses[:, 0], poses[:, 5], poses[:, 6] = 0.07 * np.arange(count), np.sin(turns), np.cos(turns)
-    frames = Frames(
-        [""], np.zeros(count, np.int32), cfg.fps, {DEFAULT_LIGHTING: MadeUp(size)}, poses=poses, labels=np.ones(1, int)
-    )  # type: ignore[dict-item]
+    pixels: dict[str, Any] = {DEFAULT_LIGHTING: MadeUp(size)}
+    frames = Frames([""], np.zeros(count, np.int32), cfg.fps, pixels, poses=poses, labels=np.ones(1, int))
 
     learner, optimizer = prepare(cfg, CPU)
     trace = _trace_features(learner.encoder, size)
@@ -128,6 +127,8 @@ def trace_learner(
         updates += [
             length([first_rows(weights) - old]) for weights, old in zip((trained, following), before, strict=True)
         ]
+        gradients = [weight.grad for weight in learner.parameters() if weight.grad is not None]
+        updates.append(length([first_rows(gradients)]))  # the length of Adam's update hardly depends on them
         # An exact change takes the place of the update, so that rounding errors cannot grow from step to step.
         for weight, initial in zip(trained, start, strict=True):
             torch.mul(initial, 1 - done / 16, out=weight)
