@@ -1,6 +1,6 @@
-"""Score frozen encoders with a linear probe and by nearest-neighbour retrieval.
+"""Score frozen encoders with a linear probe and by their nearest neighbours.
 
-    python linear_eval.py RUN [RUN ...] [--data DIR] [--untrained]
+    python linear_eval.py RUN [RUN ...] [--data DIR] [--robustness]
 
 Each result goes to eval/NAME.json in its run folder, with the trained head beside it. The same command
 resumes, and skips what is scored already.
@@ -19,10 +19,11 @@ from typing import TYPE_CHECKING, Any
 import curricula
 import presets
 from visual_curricula import flags
-from visual_curricula.evaluation import saved
+from visual_curricula.evaluation import saved, summary
 from visual_curricula.flags import ranged
-from visual_curricula.machine.messages import UserError, exit_with, report
+from visual_curricula.machine.messages import UserError, exit_with, report, say
 from visual_curricula.runfolder.settings import Config, Protocol
+from visual_curricula.views.factors import pixel_factors
 
 if TYPE_CHECKING:
     from torch import nn
@@ -50,6 +51,10 @@ def make_parser() -> argparse.ArgumentParser:
     add("--test-blur", type=ranged(int, 0, 1001), default=0, metavar="R", help="blur test images as the curriculum")
     add("--name", type=flags.file_name, help="of the result; default: the set's, with any departure from the preset")
 
+    add = parser.add_argument_group("additions, which a stored result can be given later").add_argument
+    add("--robustness", action="store_true", help="test on 14 corruptions and each pixel factor, at five strengths")
+    add("--save-features", action="store_true", help="write features, labels and file names to eval/NAME.npz")
+
     add = parser.add_argument_group("probe").add_argument
     add("--protocol", choices=presets.PROTOCOLS, help="default: the run's preset picks one for images; hinge for clips")
     add("--cache-views", type=ranged(int, 1, 1000), metavar="N",
@@ -66,29 +71,42 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> None:
-    for result in run(flags.parse(make_parser(), argv)):
-        report(result)
+    args = flags.parse(make_parser(), argv)
+    scored = evaluate(args, with_baselines=True)
+    for encoder, line in scored:
+        if not encoder.is_baseline:
+            report(line)
+    summary.say_probe_scores(scored, args.save_features, summary.after_linear_eval(argv, scored))
 
 
 def run(args: argparse.Namespace) -> list[Result]:
-    """The result of each kept encoder, and then of each final one."""
+    """For a caller that holds values: the result of each kept encoder, and then of each final one."""
+    return [line for _, line in evaluate(args, with_baselines=False)]
+
+
+def evaluate(args: argparse.Namespace, with_baselines: bool) -> summary.Scored:
     if args.pattern and not args.data:
         raise UserError("--pattern picks among the files of --data")
     if args.test_blur and args.test_blur % 2 == 0:
         raise UserError("--test-blur is a kernel size at 224 px, so it must be odd")
+    if args.test_blur and args.robustness:
+        raise UserError("--robustness starts from clear test images, and has blurs of its own: leave --test-blur out")
     finals = saved.from_flags(args, presets.resolve, own_data=bool(args.data))
     kept = [] if args.untrained else [each for final in finals for each in final.kept()]
 
-    from visual_curricula.evaluation import results, scoring
+    from visual_curricula.evaluation import results
+    from visual_curricula.evaluation.robustness import Robustness
+    from visual_curricula.evaluation.scoring import Scoring
 
-    lines = []
+    scored = []
     for group in saved.groups(kept + finals):
         task = labelled_set(args, group[0].cfg)
         protocol, ending = choose_protocol(args, group[0].cfg, task.clip is not None)
-        name = args.name or task.name + ending
-        scoring.score(group, task, probe_of(protocol), name, args)
-        lines += [results.line(encoder, name) for encoder in group]
-    return lines
+        scoring = Scoring(task, probe_of(protocol), args.name or task.name + ending, args)
+        group = scoring.score(saved.baselines(group) + group if with_baselines else group, args.save_features)
+        scoring.update_robustness(group, Robustness(factor_sweeps(args.robustness)), args.robustness)
+        scored += [(encoder, results.line(encoder, scoring.name)) for encoder in group]
+    return scored
 
 
 def labelled_set(args: argparse.Namespace, cfg: Config) -> LabelledSet:
@@ -137,11 +155,22 @@ def probe_of(protocol: Protocol) -> Probe:
     return Probe(protocol, measure, curricula.Setting(blur=protocol.test_blur), SCRIPTS)
 
 
+def factor_sweeps(name_gaps: bool) -> dict[str, list[curricula.Setting]]:
+    """For each pixel factor, the settings that --robustness tests it at."""
+    sweeps = {}
+    for factor in pixel_factors(curricula.Setting):
+        if strengths := curricula.strengths_of(factor):
+            sweeps[factor.name] = [curricula.Setting(**{factor.name: value}) for value in strengths]
+        elif name_gaps:
+            say(f"note: the factor {factor.name} is not tested, since it has no `strengths` and no curriculum sets it")
+    return sweeps
+
+
 def measure(
     protocol: Protocol, features: Features, heads: list[nn.Linear], checkpoint_seconds: float
 ) -> Iterator[tuple[int, nn.Linear, Result]]:
     """The index, head and scores of each encoder in this process's share. Given `heads`, none is trained."""
-    from visual_curricula.evaluation import probes
+    from visual_curricula.evaluation import neighbours, probes
     from visual_curricula.machine import processes
 
     device, train_labels, test_labels = features.frozen.device, features.train_split.labels, features.test_split.labels
@@ -152,7 +181,7 @@ def measure(
         train, test = features.train[i], features.test[i]  # (n, width)
         head = heads[i] if heads else probes.solve(protocol, train, train_labels, features.classes, device)
         scores: Result = probes.accuracy(head, test, test_labels)
-        scores["retrieval"] = probes.retrieval(train, train_labels, test, test_labels, device)
+        scores |= neighbours.scores(train, train_labels, test, test_labels, device)
         if curves:
             scores["curve"] = curves[i]
         yield i, head, scores

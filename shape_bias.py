@@ -1,155 +1,172 @@
 """Does a model go by shape or by texture? (Appendix F, after Geirhos et al. 2019)
 
-    python shape_bias.py RUN [RUN ...] [--stimuli DIR]
+    python shape_bias.py RUN [RUN ...] [--stimuli DIR [--observers DIR]]
 
-With --stimuli it uses a run's ImageNet probe, from linear_eval.py, or the 1,000-way head of outside
-weights. Without, it uses the house's cue-conflict set, and fits that set's probe if the run has none.
+Without --stimuli it uses the house's cue-conflict set, and fits that set's probe if the run has none. With them, any
+encoder gets `triplets`, which needs no probe. The other scores need a probe of linear_eval.py's over ImageNet's classes
+or the stimuli's 16 categories, or else the 1,000-way head of outside weights.
 """
 
+# Torch is imported inside the functions that use it, so that --help and a mistyped flag are answered at once.
+from __future__ import annotations
+
 import argparse
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import linear_eval
 import presets
 from visual_curricula import flags
-from visual_curricula.evaluation import saved
+from visual_curricula.evaluation import saved, shape, summary
 from visual_curricula.evaluation.saved import SavedEncoder
-from visual_curricula.machine.disk import read_json
-from visual_curricula.machine.messages import UserError, exit_with, report, say
+from visual_curricula.machine.messages import UserError, exit_with, report
+from visual_curricula.plain_table import command_line
+
+if TYPE_CHECKING:
+    from visual_curricula.evaluation.results import Result
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = flags.parser(__doc__)
     saved.add_flags(parser, presets.PRESETS)
-    parser.add_argument("--stimuli", type=flags.path, help="images named <shape><i>-<texture><j>.png")
-    parser.add_argument("--probe", type=flags.file_name, help="the name of the ImageNet result, if there are several")
-    parser.add_argument("--name", type=flags.file_name, help="of the result; default: shape-bias")
+    add = parser.add_argument_group("stimuli").add_argument
+    add("--stimuli", type=flags.path, help="cue conflicts named like cat3-elephant2.png, or outlines like cat3.png")
+    add("--observers", type=flags.path, help="a folder with a .csv of each observer's answers to those stimuli")
+    add("--probe", type=flags.file_name, help="the name of the result whose head answers, if there are several")
+    add("--name", type=flags.file_name, help="of the result; default: shape-bias, or outlines-FOLDER")
     flags.add_machine_flags(parser)
     return parser
 
 
 def main(argv: list[str]) -> None:
-    for result in run(flags.parse(make_parser(), argv)):
-        report(result)
+    args = flags.parse(make_parser(), argv)
+    scored = evaluate(args, with_baselines=True)
+    for encoder, line in scored:
+        if not encoder.is_baseline:
+            report(line)
+    summary.say_shape_scores(scored, next_command(args, scored[-1][1]))
 
 
-def run(args: argparse.Namespace) -> list[dict[str, Any]]:
-    """The result of each encoder."""
-    if args.probe and not args.stimuli:
-        raise UserError("--probe names an ImageNet probe, which goes with --stimuli")
-    encoders = saved.from_flags(args, presets.resolve, own_data=bool(args.stimuli))
-    return [result for group in saved.groups(encoders) for result in score(group, args)]
+def run(args: argparse.Namespace) -> list[Result]:
+    """For a caller that holds values: the result of each encoder."""
+    return [line for _, line in evaluate(args, with_baselines=False)]
 
 
-def imagenet_head(encoder: SavedEncoder, probe: str | None, outside: bool) -> tuple[str, dict[str, Any]]:
-    """(its name, its weights): the encoder's probe over ImageNet's classes, or outside weights' own head."""
-    from visual_curricula.evaluation.cue_conflict import is_imagenet
-    from visual_curricula.nets.encoders import initial_encoder
-    from visual_curricula.runfolder import checkpoints
-
-    if outside and encoder.weights and not probe:
-        head = checkpoints.load_encoder(initial_encoder(encoder.cfg)[0], encoder.weights, encoder.key)
-        if "weight" in head and len(head["weight"]) == 1000:
-            return "the weights' own", head
-    if probe and not encoder.result(probe).exists():
-        raise UserError(f"there is no result {encoder.result(probe)}")
-    heads, others = {}, []
-    for path in [encoder.result(probe)] if probe else sorted(encoder.folder.glob("eval/*.json")):
-        result = read_json(path)
-        protocol = result.get("protocol", {})
-        has_norms = "format" in result or not protocol.get("refit_norms")  # format 1 did not keep refitted ones
-        usual = probe or "-refit" not in path.stem
-        if (
-            "top1" in result
-            and not protocol["test_blur"]
-            and has_norms
-            and usual
-            and result["encoder"] == encoder.identity
-        ):
-            head = checkpoints.load(path.with_suffix(".pt"))
-            if is_imagenet(head["classes"]):
-                heads[path.stem.removesuffix(encoder.suffix)] = head
-            else:
-                others.append(f"; {path.stem} is over {len(head['classes'])} other classes")
-    if len(heads) > 1:
-        raise UserError(f"{encoder.folder} has several ImageNet probes ({', '.join(heads)}): pick one with --probe")
-    if not heads:
-        raise UserError(
-            f"--stimuli needs a probe over ImageNet's 1,000 classes, and {encoder.folder} has none{''.join(others)}. "
-            "Run linear_eval.py with --data set to ImageNet first"
-        )
-    return heads.popitem()
+def evaluate(args: argparse.Namespace, with_baselines: bool) -> summary.Scored:
+    if (args.probe or args.observers) and not args.stimuli:
+        raise UserError("--probe and --observers go with --stimuli")
+    scored = []
+    for group in saved.groups(saved.from_flags(args, presets.resolve, own_data=bool(args.stimuli))):
+        if args.stimuli:
+            scored += on_stimuli(group, args)
+        else:
+            scored += on_the_house(saved.baselines(group) + group if with_baselines else group, args)
+    return scored
 
 
-def score(group: list[SavedEncoder], args: argparse.Namespace) -> list[dict[str, Any]]:
-    import numpy as np
+def on_the_house(group: list[SavedEncoder], args: argparse.Namespace) -> summary.Scored:
+    from house import as_data
+    from visual_curricula.evaluation import results, showing
+    from visual_curricula.evaluation.scoring import Scoring
+    from visual_curricula.evaluation.stimuli import read_stimuli
+    from visual_curricula.readers.labelled import by_class
 
-    from visual_curricula.evaluation import cue_conflict, overlap, results, scoring
-    from visual_curricula.evaluation.frozen import Encoder, freeze, require_unchanged_network
-    from visual_curricula.evaluation.inputs import Split
-    from visual_curricula.evaluation.probes import as_head
-    from visual_curricula.machine import hardware
-    from visual_curricula.readers import labelled
-    from visual_curricula.readers.contents import file_keys
-    from visual_curricula.readers.folders import Listing
-    from visual_curricula.readers.images import Framing, read_image, resize
-    from visual_curricula.runfolder import runs
+    cfg = group[0].cfg
+    task, ending = as_data.labelled_set("cues", cfg.preset, cfg.image_size), saved.name_ending(args, cfg.probe)
+    probe, probe_name = linear_eval.probe_of(presets.PROTOCOLS[cfg.probe]), "cues" + ending
+    group = Scoring(task, probe, probe_name, args).score(group)
+    heads = [results.read_head(encoder, probe_name) for encoder in group]
 
-    cfg, single = group[0].cfg, {}
-    ending = saved.name_ending(args, cfg.probe)
-    usual = linear_eval.probe_of(presets.PROTOCOLS[cfg.probe])
-    if args.stimuli:
-        root, name, categories = args.stimuli, args.stimuli.resolve().name, list(cue_conflict.IMAGENET_CATEGORIES)
-        conflicts = cue_conflict.stimuli(root, categories)
-        probes, heads = zip(*(imagenet_head(each, args.probe, bool(args.pretrained)) for each in group), strict=True)
-    else:
-        from house import as_data
+    conflicts = {f"conflict/{file}": each for file, each in read_stimuli(task.root / "conflict").items()}
+    single_cues = {cue: dict(by_class(task.root, task.root / cue)) for cue in ("shape-only", "texture-only")}
+    files = [*conflicts, *(file for labels in single_cues.values() for file in labels)]
+    display = showing.Showing(task.root, files, "cues", len(task.classes), args.name or "shape-bias" + ending, args)
+    records = [display.check(encoder, probe_name, probe) for encoder in group]
+    features = display.features(list(zip(group, heads, strict=True)))
 
-        task = as_data.labelled_set("cues", cfg.preset, cfg.image_size)
-        root, name, categories = task.root, "cues", task.classes
-        scoring.score(group, task, usual, name + ending, args)
-        probes = (name + ending,) * len(group)
-        heads = tuple(results.read_head(each, name + ending) for each in group)
-        conflicts = {f"conflict/{k}": v for k, v in cue_conflict.stimuli(root / "conflict", categories).items()}
-        single = {cue: dict(labelled.by_class(root, root / cue)) for cue in ("shape-only", "texture-only")}
-    files = [*conflicts, *(file for examples in single.values() for file in examples)]
-    keys = file_keys(Listing(root, files))
-    described = {"name": name, "fingerprint": overlap.fingerprint(keys, files), "classes": len(categories)}
-    copies = []
+    scored = []
+    for encoder, head, record, x in zip(group, heads, records, features, strict=True):
+        answer_to = dict(zip(files, showing.answers(head, x), strict=True))
+        cues = [(each.shape, each.texture) for each in conflicts.values()]
+        scores = shape.measure(cues, [answer_to[file] for file in conflicts], task.classes)
+        correct = {cue: [answer_to[file] == label for file, label in each.items()] for cue, each in single_cues.items()}
+        scores = shape.with_single_cues(scores, correct, chance=100 / len(task.classes))
+        scored.append((encoder, display.store(encoder, scores | record)))
+    return scored
+
+
+def on_stimuli(group: list[SavedEncoder], args: argparse.Namespace) -> summary.Scored:
+    from visual_curricula.evaluation import showing, stimuli
+
+    root, cfg, categories = args.stimuli, group[0].cfg, list(shape.IMAGENET_CATEGORIES)
+    by_file = stimuli.read_stimuli(root)
+    stimuli.require_distinct(root, by_file)
+    shown = list(by_file.values())
+    are_outlines, triplets = shown[0].texture is None, shape.triplets_among(shown)
+    heads = {encoder: found for encoder in group if (found := showing.find_head(encoder, args.probe))}
     for encoder in group:
-        require_unchanged_network(encoder)
-        copies.append(overlap.check_overlap(encoder, root, files, keys, keys[:0], args.allow_overlap))
+        if encoder not in heads:
+            require_no_need_of_a_probe(encoder.folder, args, are_outlines, bool(triplets))
+    if heads:
+        stimuli.require_categories(root, by_file, categories)
+    observers = stimuli.read_observers(args.observers, shown, categories) if args.observers else []
 
-    size = cfg.image_size
-    split = Split(
-        np.zeros(len(files)), lambda i: [resize(read_image(root / files[i]), size, size)], Framing(size, size)
-    )
-    encoders = [Encoder(each, head) for each, head in zip(group, heads, strict=True)]
-    features = freeze(encoders, hardware.pick_device(args.device), args).features(split)
-    all_logits = [as_head(head, hardware.CPU)(x).detach().numpy() for head, x in zip(heads, features, strict=True)]
-    lines = []
-    for encoder, probe, logits, copied in zip(group, probes, all_logits, copies, strict=True):
-        answers = cue_conflict.imagenet_answers(logits) if args.stimuli else [categories[i] for i in logits.argmax(1)]
-        result = cue_conflict.measure(list(conflicts.values()), answers[: len(conflicts)], categories)
-        if single:
-            answer_to = dict(zip(files, answers, strict=True))
-            correct = {
-                cue: np.array([answer_to[f] == label for f, label in each.items()]) for cue, each in single.items()
-            }
-            result = cue_conflict.with_single_cues(result, correct, chance=100 / len(categories))
-        protocol = read_json(encoder.result(probe))["protocol"] if encoder.result(probe).exists() else {"name": probe}
-        stamp = {"format": runs.FORMAT, "encoder": encoder.identity, "task": described, "protocol": protocol}
-        result_name = args.name or "shape-bias" + ending
-        path = encoder.result(result_name)
-        result |= {"epoch": encoder.epoch, "probe": probe, **stamp, "overlap": copied, "code": usual.code(encoder.cfg)}
-        # It is quick, so it is always measured. A stored result that differs from it is set aside.
-        stored = not args.afresh and results.is_stored(encoder, result_name, stamp, usual)
-        if not stored or read_json(path) | {"code": None} != result | {"code": None}:
-            results.write(path, result)
-        if result["shape_bias"] is None:
-            say(f"{encoder.folder} gets no shape bias: {result['reason']}")
-        lines.append(results.line(encoder, result_name))
-    return lines
+    set_name, classes = root.resolve().name, len({*categories, *(each.shape for each in shown)})
+    name = args.name or (f"outlines-{set_name}" if are_outlines else "shape-bias") + saved.name_ending(args, cfg.probe)
+    display = showing.Showing(root, list(by_file), set_name, classes, name, args)
+    probe = linear_eval.probe_of(presets.PROTOCOLS[cfg.probe])
+    records = [display.check(each, heads[each]["name"] if each in heads else None, probe) for each in group]
+
+    # Triplets use an encoder's own batch-norm statistics, so that they never depend on which probes it has.
+    wanted: dict[Any, tuple] = {(each, "probed"): (each, head) for each, head in heads.items()}
+    if triplets:
+        wanted |= {(each, "own"): (each, {}) for each in group}
+        wanted |= {(each, "untrained"): (each.untrained(), {}) for each in group}
+    features = dict(zip(wanted, display.features(list(wanted.values()), "float32"), strict=True))
+
+    scored = []
+    for encoder, record in zip(group, records, strict=True):
+        scores: Result = {"n_test": sum(each.shape != each.texture for each in shown)}
+        if not are_outlines:
+            for field, kind in (("triplets", "own"), ("triplets_untrained", "untrained")):
+                scores[field] = shape.triplet_score(triplets, features[encoder, kind].numpy()) if triplets else None
+            scores |= {"n_anchors": len(triplets), **shape.note_on(cfg.image_size, bool(triplets))}
+        if encoder in heads:
+            answers = showing.answers(heads[encoder], features[encoder, "probed"])
+            correct = {each: answer == each.shape for each, answer in zip(shown, answers, strict=True)}
+            if are_outlines:
+                scores["top1"] = shape.percent_correct(correct)
+            else:
+                scores |= shape.measure([(each.shape, each.texture) for each in shown], answers, categories)
+            if observers:
+                scores |= shape.compare_with_observers(correct, observers)
+        scored.append((encoder, display.store(encoder, scores | record)))
+    return scored
+
+
+def require_no_need_of_a_probe(folder: Path, args: argparse.Namespace, are_outlines: bool, has_triplets: bool) -> None:
+    no_probe = f"{folder} has no probe over ImageNet's 1,000 classes or the stimuli's 16 categories"
+    if are_outlines or args.observers:
+        raise UserError(
+            f"{'outlines' if are_outlines else '--observers'} need the model's answers, but {no_probe}. "
+            "Run linear_eval.py with such --data first"
+        )
+    if not has_triplets:
+        raise UserError(
+            f"{args.stimuli} has too few images for a triplet, and {no_probe}. A triplet needs three such as "
+            "cat1-dog2, cat1-oven3 and car4-dog2: add more stimuli"
+        )
+
+
+def next_command(args: argparse.Namespace, line: Result) -> str:
+    encoders = args.runs or ["--pretrained", args.pretrained, "--arch", args.arch, "--out", args.out]
+    if not args.stimuli:
+        return command_line("shape_bias", *encoders, "--stimuli", "CUE_CONFLICTS", "--name", "shape-bias-real")
+    if not line["probe"]:
+        return command_line("linear_eval", *encoders, "--data", "IMAGENET") + "   # a probe for the other scores"
+    if not args.observers:
+        return command_line("shape_bias", *encoders, "--stimuli", args.stimuli, "--observers", "ANSWERS")
+    return command_line("linear_eval", *encoders, "--robustness")
 
 
 if __name__ == "__main__":

@@ -2,12 +2,12 @@ import json
 import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-import torchvision
 from conftest import call_script, run_script, same_weights, save_image, save_photos, scene, settings, weights
 from PIL import Image
 from torchvision import transforms
@@ -17,8 +17,10 @@ import patch_pca
 import pretrain
 import shape_bias
 from presets import PROTOCOLS
-from visual_curricula.evaluation import cue_conflict, frozen, inputs, probes
+from visual_curricula import load_encoder
+from visual_curricula.evaluation import frozen, inputs, neighbours, probes, shape
 from visual_curricula.evaluation.saved import SavedEncoder
+from visual_curricula.flags import from_values
 from visual_curricula.machine.messages import UserError
 from visual_curricula.nets import batch_norm
 from visual_curricula.readers import labelled
@@ -198,24 +200,6 @@ def test_the_plain_view_is_torchvisions_resize_256_and_crop_224(tmp_path):
     assert np.abs(view[0, 0, 0] / 1.0 - np.asarray(expected)).max() <= 2
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_retrieval_in_chunks_equals_a_full_sort(seed, monkeypatch):
-    monkeypatch.setattr(probes.chunks, "__defaults__", (16,))
-    monkeypatch.setattr(probes, "CHUNK", 16)
-    rng = np.random.default_rng(seed)
-    train, test = (
-        rng.normal(size=(101, 6)).astype("f") * rng.random((101, 1), "f"),
-        rng.normal(size=(33, 6)).astype("f"),
-    )
-    train_labels, test_labels = rng.integers(20, size=101), rng.integers(20, size=33)
-    order = np.argsort(-test @ (train / np.linalg.norm(train, axis=1, keepdims=True)).T)
-    expected = {
-        str(k): 100 * np.mean([y in train_labels[row[:k]] for y, row in zip(test_labels, order, strict=True)])
-        for k in (1, 5, 10, 20, 50)
-    }
-    assert probes.retrieval(train, train_labels, test, test_labels, CPU) == pytest.approx(expected)
-
-
 def test_the_hinge_probe_finds_the_widest_margin_whatever_the_features_scale():
     x = np.float32([[-3, 7], [-1, 7], [-1.5, 7], [2, 7], [2.5, 7], [9, 7]]) * [1000, 1]
     head = probes.solve(PROTOCOLS["hinge"], x.astype("f"), np.array([0, 0, 0, 1, 1, 1]), 2, CPU)
@@ -264,67 +248,72 @@ def test_refitted_statistics_are_those_of_the_plain_views():
     assert norm.running_var.numpy() == pytest.approx((pictures / 255).var((0, 1, 2)), rel=1e-3)
 
 
-def test_shape_bias_counts_only_stimuli_in_conflict():
-    cues = [("cat", "dog"), ("cat", "dog"), ("cat", "cat"), ("dog", "cat"), ("dog", "car"), ("dog", "car")]
-    result = cue_conflict.measure(cues, ["cat", "dog", "cat", "dog", "dog", "oven"], ["cat", "dog", "car"])
-    assert (result["shape"], result["texture"], result["n_test"], result["shape_bias"]) == (3, 1, 5, 75)
-    assert [each["shape_bias"] for each in result["categories"].values()] == [50, 100, None]
-    assert cue_conflict.count(cues, ["oven"] * 6)["reason"] == "no answer matches either cue"
-    assert cue_conflict.wilson(81, 263) == pytest.approx([25.53, 36.62], abs=0.01)  # Newcombe 1998, Table I
+@pytest.mark.parametrize("seed", range(3))
+def test_neighbours_in_chunks_score_as_a_full_sort_does(seed, monkeypatch):
+    monkeypatch.setattr(neighbours, "KEYS_AT_ONCE", 16)
+    monkeypatch.setattr(neighbours, "QUERIES_AT_ONCE", 7)
+    rng = np.random.default_rng(seed)
+    train, test = (rng.normal(size=(n, 12)).astype("f") * rng.random((n, 1), "f") for n in (101, 200))
+    train_labels, test_labels = train[:, :9].argmax(1), test[:, :9].argmax(1)
+    cosines = (test / np.linalg.norm(test, axis=1)[:, None]) @ (train / np.linalg.norm(train, axis=1)[:, None]).T
+    order = np.argsort(-cosines)
+    votes = [np.bincount(train_labels[row[:20]], np.exp(cosines[i, row[:20]] / 0.07)) for i, row in enumerate(order)]
+    retrieval = {
+        str(k): 100 * (train_labels[order[:, :k]] == test_labels[:, None]).any(1).mean() for k in (1, 5, 10, 20, 50)
+    }
+    scores = neighbours.scores(train, train_labels, test, test_labels, CPU)
+    assert scores["retrieval"] == pytest.approx(retrieval)
+    assert scores["knn"] == pytest.approx(100 * np.mean([each.argmax() for each in votes] == test_labels))
 
 
-def test_a_category_scores_its_classes_mean_probability_and_not_their_sum():
-    assert sum(len(cue_conflict.members(name)) for name in cue_conflict.IMAGENET_CATEGORIES) == 207
-    probabilities = np.full((1, 1000), 1e-6)
-    probabilities[0, cue_conflict.members("dog")], probabilities[0, 499], probabilities[0, 0] = 0.004, 0.01, 0.5
-    assert cue_conflict.imagenet_answers(np.log(probabilities)) == ["knife"]
+def test_a_stored_result_without_knn_is_scored_again(call, tmp_path):
+    (first,) = call(linear_eval, "b --data photos")
+    path = tmp_path / "b/eval/photos.json"
+    path.write_text(json.dumps({key: value for key, value in json.loads(path.read_text()).items() if key != "knn"}))
+    assert call(linear_eval, "b --data photos") == [first]
 
 
-def test_no_bias_is_given_unless_both_cues_alone_beat_chance():
-    result = cue_conflict.measure([("a", "b")], ["a"], "ab")
-    seeing, guessing = np.arange(120) < 40, np.arange(120) < 13
-    assert (
-        cue_conflict.with_single_cues(result, {"shape-only": seeing, "texture-only": seeing}, 8.3)["shape_bias"] == 100
-    )
-    blind = cue_conflict.with_single_cues(result, {"shape-only": seeing, "texture-only": guessing}, 8.3)
-    assert blind["shape_bias"] is blind["categories"]["a"]["shape_bias"] is None and "texture-only" in blind["reason"]
+def test_the_command_ends_with_a_table_of_the_scores_the_untrained_encoder_and_chance(call, capsys):
+    (result,) = call(linear_eval, "b --data photos")
+    table = capsys.readouterr().err.split("\n\n")[-1].splitlines()
+    (untrained,) = call(linear_eval, "b --data photos --untrained")
+    low, high = shape.wilson(round(result["top1"] * 21 / 100), 21)
+    assert table[2].split()[:3] == ["b,", "untrained", f"{untrained['top1']:.1f}"]
+    assert table[3].split()[:3] == ["b", f"{result['top1']:.1f}", f"({low:.1f}-{high:.1f})"]
+    assert table[4].split() == ["chance", "33.3", "33.3"] and "b/eval/photos.json" in table[5]
+    assert table[6].startswith("next: python linear_eval.py b ") and table[6].endswith(" --robustness")
 
 
-def test_shape_bias_on_the_house_needs_no_other_flag(call, tmp_path):
-    (result,) = call(shape_bias, "b")
-    assert len(result["categories"]) == 12 and result["n_test"] == 12 * 2 * 11
-    assert (
-        0 < result["shape"] + result["texture"] <= result["n_test"] and {"shape_only", "texture_only"} < result.keys()
-    )
-    assert json.loads((tmp_path / "b/eval/shape-bias.json").read_text())["shape"] == result["shape"]
+def test_the_baseline_is_left_out_when_it_is_slow_or_stale_or_the_caller_holds_values(call, tmp_path, capsys):
+    call(linear_eval, "b --data photos --protocol sgd --epochs 1")
+    (line,) = linear_eval.run(from_values(linear_eval.make_parser(), runs=[Path("b")], data=Path("photos"), name="x"))
+    assert line["name"] == "x" and not list(tmp_path.glob("b/eval/*untrained*"))
+    call(linear_eval, "b --untrained --name y")
+    call(linear_eval, "b --data photos --name y")
+    assert "untrained" not in capsys.readouterr().err.split("\n\n")[-1].split("next:")[0]
 
 
-def test_shape_bias_at_another_size_stands_beside_the_runs_own_and_shares_linear_evals_probe(call, tmp_path):
-    (own,), (larger,) = call(shape_bias, "b"), call(shape_bias, "b --image-size 48")
-    assert (own["name"], larger["name"]) == ("shape-bias", "shape-bias-48px")
-    assert [result["protocol"]["image_size"] for result in (own, larger)] == [32, 48]
-    assert call(linear_eval, "b --house cues --image-size 48")[-1]["name"] == larger["probe"] == "cues-48px"
+def test_saved_features_are_the_probes_whether_asked_for_at_once_or_later(call, tmp_path):
+    (result,) = call(linear_eval, "b --data photos --save-features")
+    call(linear_eval, "b --data photos --name later")
+    call(linear_eval, "b --data photos --name later --save-features")
+    at_once, later = (dict(np.load(tmp_path / f"b/eval/{name}.npz")) for name in ("photos", "later"))
+    np.testing.assert_equal(at_once, later)
+    head = weights(tmp_path / "b/eval", "photos.pt")
+    answers = (later["test_features"] @ head["weight"].numpy().T + head["bias"].numpy()).argmax(1)
+    assert 100 * np.mean(answers == later["test_labels"]) == result["top1"]
+    assert [file.split("/")[1] for file in later["train_files"]] == later["classes"][later["train_labels"]].tolist()
+    call(linear_eval, "b --data photos --afresh")
+    assert not (tmp_path / "b/eval/photos.npz").exists()
 
 
-def test_real_stimuli_need_an_imagenet_head_and_reach_it_uncropped(call, tmp_path, monkeypatch):
-    picture = scene(np.random.default_rng(0), 224, 7)
-    for name in ("knife/knife1-oven2", "cat/cat1-knife1", "cat/cat2-knife1", "knife/knife2-knife3"):
-        save_image(tmp_path / f"stimuli/{name}.png", picture)
-    call(linear_eval, "b --data photos")
-    with pytest.raises(UserError, match="photos is over 3 other classes"):
-        call(shape_bias, "b --stimuli stimuli")
-    monkeypatch.setattr(cue_conflict, "is_imagenet", lambda classes: len(classes) == 1000)
-    head = {"weight": torch.zeros(1000, 256), "bias": 9.0 * (torch.arange(1000) == 766), "classes": ["n"] * 1000}
-    torch.save(head, tmp_path / "b/eval/photos.pt")
-    assert [call(shape_bias, "b --stimuli stimuli")[0][cue] for cue in ("shape", "texture")] == [0, 1]
-
-    state = torchvision.models.resnet18().state_dict()
-    state["fc.bias"][499] = 1000
-    torch.save(state, "knives.pt")
-    seen, views_of = [], inputs.views_of
-    monkeypatch.setattr(frozen, "views_of", lambda *args: seen.append(views_of(*args)) or seen[-1])
-    (result,) = call(shape_bias, "--pretrained knives.pt --arch resnet18 --out knives --stimuli stimuli")
-    assert (result["shape"], result["texture"], result["n_test"]) == (1, 2, 3) and (seen[0] == picture).all()
+def test_a_supervised_run_is_also_scored_with_its_own_head_and_statistics(call, tmp_path):
+    call(pretrain, "--preset smoke --learner supervised --data photos --epochs 30 --out own")
+    files, head = sorted(tmp_path.glob("photos/val/*/*")), weights(tmp_path / "own", "head.pt")
+    answers = (load_encoder("own").features(files, "float32") @ head["weight"].T + head["bias"]).argmax(1)
+    expected = 100 * np.mean([head["classes"][i] == file.parent.name for i, file in zip(answers, files, strict=True)])
+    assert call(linear_eval, "own --data photos")[0]["own_head"] == pytest.approx(expected) and expected > 40
+    assert "own_head" not in call(linear_eval, "own")[0] | call(linear_eval, "own --data photos --untrained")[0]
 
 
 def test_pca_is_centred_but_not_scaled():

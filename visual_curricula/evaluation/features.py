@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import tee
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -33,6 +34,19 @@ class Features:
     @property
     def classes(self) -> int:
         return int(self.train_split.labels.max()) + 1
+
+    def save(self, index: int, path: Path, classes: list[str]) -> None:
+        """One encoder's features of the plain views, as a .npz that opens without pickles."""
+        arrays: dict[str, Any] = {"classes": classes}
+        for side, split, features in (("train", self.train_split, self.train), ("test", self.test_split, self.test)):
+            arrays |= {
+                f"{side}_features": features[index],
+                f"{side}_labels": split.labels,
+                f"{side}_files": split.files,
+            }
+        require_space(path.parent, self.train[index].nbytes + self.test[index].nbytes, "saving the features")
+        with replacing(path, private=True) as file:
+            np.savez(file, **arrays)
 
     def batches(self, steps: Iterable[Step]) -> Iterator[tuple[int, list[Tensor], Tensor]]:
         """Each step's epoch, features of augmented views by encoder, and labels. Every process gets the whole batch."""

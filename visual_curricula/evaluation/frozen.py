@@ -19,15 +19,21 @@ from visual_curricula.machine.messages import Progress, UserError
 from visual_curricula.machine.threads import default_workers, in_order
 from visual_curricula.nets.batch_norm import fold_batch_norms
 from visual_curricula.nets.encoders import initial_encoder
+from visual_curricula.nets.published import is_for_scoring_only, published_encoder
 from visual_curricula.nets.transformer import VideoEncoder
 from visual_curricula.preflight.traces import trace_encoder
 from visual_curricula.readers.images import Framing, upright_rgb, with_margin
 from visual_curricula.runfolder import checkpoints, runs
 from visual_curricula.runfolder.identity import changed_parts
+from visual_curricula.runfolder.settings import Config
 from visual_curricula.seeds import random_stream
 from visual_curricula.views.augment import normalise
 
 Picture = str | Path | Image.Image | np.ndarray
+
+
+def initial_network(cfg: Config) -> tuple[nn.Module, int]:
+    return published_encoder(cfg) if is_for_scoring_only(cfg) else initial_encoder(cfg)
 
 
 class Encoder(nn.Module):
@@ -40,7 +46,7 @@ class Encoder(nn.Module):
     def __init__(self, saved: SavedEncoder, probe: dict[str, Any] | None = None) -> None:
         super().__init__()
         with torch.random.fork_rng(range(torch.cuda.device_count())):  # the caller's random numbers are left alone
-            self.network, self.width = initial_encoder(saved.cfg)
+            self.network, self.width = initial_network(saved.cfg)
         if saved.weights:
             checkpoints.load_encoder(self.network, saved.weights, saved.key)
         probe, size = probe or {}, saved.cfg.image_size

@@ -1,6 +1,6 @@
 """A labelled set's examples, and the views of them that an encoder is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -33,6 +33,7 @@ class Split:
     read: Callable[[int], list[np.ndarray]]  # an example's pictures: one image, or a clip's frames
     framing: Framing  # of its plain view
     setting: Any = None  # a Setting of curricula.py, whose pixel factors change the plain view
+    files: Sequence[str] = ()  # that each example comes from
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -71,18 +72,20 @@ def open_split(task: LabelledSet, examples: Examples, cfg: Config) -> Split:
     files, size = [file for file, _ in examples], cfg.image_size
     framing = Framing(size, size if task.whole or task.clip else with_margin(size))
     if rule := task.clip:
-        return Split(labels, lambda i: read_clip(task.root / files[i], rule, cfg.clip_frames), framing)
+        return Split(labels, lambda i: read_clip(task.root / files[i], rule, cfg.clip_frames), framing, files=files)
     if task.stride:  # frames of videos, which only a cache can serve in any order
         side = max(framing.short_side, 64)
         everything = Listing(task.root, [file for file, _ in task.train + task.test], videos=True)
         encoding = choose_encoding(2 * int(expected_counts(everything, None, task.stride).sum()), side)
         decoding = Decoding(Framing(side, side, square=False), encoding, stride=task.stride)
         cache = cached(replace(everything, names=files), decoding)
-        return Split(labels[cache.files], lambda i: [cache.read(i)], framing)
+        return Split(labels[cache.files], lambda i: [cache.read(i)], framing, files=[files[i] for i in cache.files])
     if task.layout == "CIFAR-10":
         images = cifar_images(task.root, files)
-        return Split(labels, lambda i: [images[i]], framing)
-    return Split(labels, lambda i: [read_for_views(f"{task.root}/{files[i]}", framing.short_side)], framing)
+        return Split(labels, lambda i: [images[i]], framing, files=files)
+    return Split(
+        labels, lambda i: [read_for_views(f"{task.root}/{files[i]}", framing.short_side)], framing, files=files
+    )
 
 
 def views_of(split: Split, rows: np.ndarray, versions: list[int]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Linear probes and retrieval on frozen features. A head is an nn.Linear over the raw features."""
+"""Linear probes on frozen features. A head is an nn.Linear over the raw features."""
 
 import math
 import time
@@ -17,7 +17,6 @@ from visual_curricula.runfolder import checkpoints
 from visual_curricula.runfolder.settings import Protocol
 from visual_curricula.seeds import random_stream
 
-RETRIEVAL_KS = (1, 5, 10, 20, 50)
 CHUNK = 8192
 
 
@@ -31,27 +30,6 @@ def accuracy(head: nn.Linear, features: np.ndarray, labels: np.ndarray) -> dict[
     best = torch.cat([head(chunk).topk(k).indices for chunk in chunks(features, head.weight.device)])
     hits = best.cpu().numpy() == labels[:, None]
     return {"top1": 100 * float(hits[:, 0].mean()), "top5": 100 * float(hits.any(1).mean())}
-
-
-def retrieval(
-    train: np.ndarray, train_labels: np.ndarray, test: np.ndarray, test_labels: np.ndarray, device: torch.device
-) -> dict[str, float]:
-    """The share of test examples with their label among the k training examples nearest by cosine.
-
-    The training set passes by once, a chunk at a time, and each query keeps only its best so far.
-    """
-    k = min(max(RETRIEVAL_KS), len(train))
-    queries = [F.normalize(chunk) for chunk in chunks(test, device, CHUNK // 4)]
-    best = [(query.new_empty(len(query), 0), query.new_empty(len(query), 0).long()) for query in queries]
-    for keys, labels in zip(chunks(train, device), chunks(train_labels, device), strict=True):
-        keys = F.normalize(keys)
-        for i, (query, (old_scores, old_labels)) in enumerate(zip(queries, best, strict=True)):
-            scores, rows = (query @ keys.T).topk(min(k, len(keys)))
-            scores = torch.cat([old_scores, scores], 1)
-            scores, kept = scores.topk(min(k, scores.shape[1]))
-            best[i] = scores, torch.cat([old_labels, labels[rows]], 1).gather(1, kept)
-    hits = torch.cat([labels for _, labels in best]).cpu().numpy() == test_labels[:, None]
-    return {str(k): 100 * float(hits[:, :k].any(1).mean()) for k in RETRIEVAL_KS}
 
 
 def hinge(scores: Tensor, labels: Tensor, rounding: float = 0.05) -> Tensor:

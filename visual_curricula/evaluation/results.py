@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from visual_curricula.evaluation import neighbours
 from visual_curricula.evaluation.features import Features, encode
 from visual_curricula.evaluation.frozen import Encoder, freeze
 from visual_curricula.evaluation.inputs import Split
@@ -22,6 +23,7 @@ from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.machine.disk import read_json, write_json
 from visual_curricula.machine.hardware import CPU
 from visual_curricula.machine.messages import say
+from visual_curricula.nets.published import is_for_scoring_only
 from visual_curricula.preflight.traces import MadeUp, length, trace_encoder
 from visual_curricula.readers.images import Framing, with_margin
 from visual_curricula.runfolder import checkpoints, runs
@@ -71,10 +73,18 @@ class Probe:
             ((_, head, scores),) = self.measure(protocol, features, [], math.inf)
             numbers = [length([torch.from_numpy(features.test[0][:8])]), length([head.weight.detach()])]
         numbers += [scores["top1"], scores["top5"], scores["retrieval"]["1"], scores["retrieval"]["5"]]
+        # Plain colours are too easy to show an edit to the neighbours' vote, so random points are voted on too.
+        points = np.random.RandomState(0).normal(size=(600, 16)).astype(np.float32)
+        classes = points[:, :8].argmax(1)
+        numbers += [
+            scores["knn"],
+            neighbours.scores(points[:100], classes[:100], points[100:], classes[100:], CPU)["knn"],
+        ]
         return {"probe": trace_numbers(numbers)}
 
     def code(self, cfg: Config) -> dict[str, Any]:
-        return code_record(self.scripts, trace_encoder(cfg) | self.trace)
+        of_encoder = {} if is_for_scoring_only(cfg) else trace_encoder(cfg)
+        return code_record(self.scripts, of_encoder | self.trace)
 
     def is_same_code(self, stored: dict[str, Any], cfg: Config) -> bool:
         """The traces are measured only if the source files have changed."""
@@ -82,11 +92,14 @@ class Probe:
         return same_files or not changed_parts(stored["trace"], self.code(cfg)["trace"])
 
 
+def pixel_settings(cfg: Config) -> dict[str, Any]:
+    return {"image_size": cfg.image_size, "mean": list(cfg.augment.mean), "std": list(cfg.augment.std)}
+
+
 def stamp(saved: SavedEncoder, task: dict[str, Any], protocol: Protocol) -> Result:
     """All that decides a result, beside the code."""
-    cfg = saved.cfg
-    pixels = {"image_size": cfg.image_size, "mean": list(cfg.augment.mean), "std": list(cfg.augment.std)}
-    return {"format": runs.FORMAT, "encoder": saved.identity, "task": task, "protocol": plain(protocol) | pixels}
+    settings = plain(protocol) | pixel_settings(saved.cfg)
+    return {"format": runs.FORMAT, "encoder": saved.identity, "task": task, "protocol": settings}
 
 
 def changed_inputs(stored: Result, wanted: Result) -> list[str]:
@@ -108,6 +121,9 @@ def is_stored(saved: SavedEncoder, name: str, wanted: Result, probe: Probe) -> b
         return False
     if changed := changed_inputs(stored, wanted):
         raise Stale(f"{path} holds a result with another {' and '.join(changed)}: give a --name")
+    if "retrieval" in stored and "knn" not in stored:
+        say(f"note: {path} has no knn, so it is scored again")
+        return False
     if not probe.is_same_code(stored["code"], saved.cfg):
         raise Stale(f"the code of the probe or the encoder has changed since {path} was scored: give a --name")
     return True
@@ -115,8 +131,9 @@ def is_stored(saved: SavedEncoder, name: str, wanted: Result, probe: Probe) -> b
 
 def write(path: Path, result: Result, head: dict[str, Any] | None = None) -> None:
     """An earlier result of this name is set aside."""
-    if path.exists():
-        set_aside(path, path.with_suffix(".pt"))
+    earlier = [each for ending in (".json", ".pt", ".npz") if (each := path.with_suffix(ending)).exists()]
+    if earlier:
+        set_aside(*earlier)
     if head:
         checkpoints.save(path.with_suffix(".pt"), head)
     write_json(path, result)

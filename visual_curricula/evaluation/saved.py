@@ -27,6 +27,7 @@ class SavedEncoder:
     suffix: str = ""  # of its results' names
     run_format: int | None = None  # None for outside weights
     key: str | None = None  # which encoder to take, of several in one file
+    is_baseline: bool = False  # an untrained one that nobody asked for, to be shown beside the others
 
     def result(self, name: str) -> Path:
         return self.folder / "eval" / f"{name}{self.suffix}.json"
@@ -68,7 +69,7 @@ def add_flags(parser: argparse.ArgumentParser, presets: Sequence[str]) -> None:
     add("runs", nargs="*", type=flags.path, metavar="RUN", help="finished run folders")
     add("--untrained", action="store_true", help="score the same architecture and seed at initialisation instead")
     add("--pretrained", type=flags.path, help="outside weights: a torchvision state dict, MoCo's checkpoint or ours")
-    add("-a", "--arch", help="of --pretrained")
+    add("-a", "--arch", help="of --pretrained: small, or any of torchvision's classifiers, such as alexnet or vit_b_16")
     add("--weights-key", metavar="NAME", help="which encoder to take, where --pretrained holds several")
     for flag in ("mean", "std"):
         add(f"--{flag}", type=flags.ranged(float, 0.0 if flag == "mean" else 1e-3, 1), nargs=3, metavar=("R", "G", "B"),
@@ -102,9 +103,11 @@ def from_flags(args: argparse.Namespace, resolve: Callable[..., Config], own_dat
 def _outside(args: argparse.Namespace, cfg: Config) -> SavedEncoder:
     if not args.pretrained.is_file():
         raise UserError(f"there is no file {args.pretrained}")
+    from visual_curricula.nets.published import INCEPTIONS
     from visual_curricula.runfolder import checkpoints
 
-    mean, std = checkpoints.normalisation(args.pretrained) or (cfg.augment.mean, cfg.augment.std)
+    usual = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)) if cfg.arch in INCEPTIONS else (cfg.augment.mean, cfg.augment.std)
+    mean, std = checkpoints.normalisation(args.pretrained) or usual
     augment = replace(cfg.augment, mean=tuple(args.mean or mean), std=tuple(args.std or std))
     saved = SavedEncoder(args.out, replace(cfg, augment=augment), args.pretrained, None, key=args.weights_key)
     return saved.untrained() if args.untrained else saved
@@ -129,6 +132,16 @@ def name_ending(args: argparse.Namespace, probe: str, usual: bool = True, depart
     if args.image_size and args.runs:
         words.append(f"{args.image_size}px")
     return "".join(f"-{word}" for word in words)
+
+
+def baselines(group: list[SavedEncoder]) -> list[SavedEncoder]:
+    """The untrained starts of the group's encoders. Runs with the same start share that of the first."""
+    starts: dict[tuple, SavedEncoder] = {}
+    for saved in group:
+        if saved.weights:
+            start = replace(saved.untrained(), is_baseline=True)
+            starts.setdefault((start.identity, saved.cfg.augment.mean, saved.cfg.augment.std), start)
+    return list(starts.values())
 
 
 def groups(encoders: list[SavedEncoder]) -> list[list[SavedEncoder]]:

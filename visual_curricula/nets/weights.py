@@ -33,12 +33,18 @@ def named_tensors(state: Any) -> dict[str, Tensor]:
     while waiting:
         path, value = waiting.pop()
         if isinstance(value, Tensor):
-            tensors[path.replace("_orig_mod.", "").removesuffix(".")] = value  # torch.compile adds that word
+            tensors[_todays_name(path.removesuffix("."))] = value
         elif isinstance(value, dict | list | tuple) and id(value) not in seen:
             seen.add(id(value))
             items = value.items() if isinstance(value, dict) else enumerate(value)
             waiting += reversed([(f"{path}{key}.", item) for key, item in items])
     return tensors
+
+
+def _todays_name(name: str) -> str:
+    """Without torch.compile's word, and without the old names in torchvision's published DenseNets and ViTs."""
+    name = re.sub(r"(denselayer\d+\.(?:norm|conv))\.([12])", r"\1\2", name.replace("_orig_mod.", ""))
+    return name.replace(".mlp.linear_1.", ".mlp.0.").replace(".mlp.linear_2.", ".mlp.3.")
 
 
 def find_encoder(encoder: nn.Module, tensors: dict[str, Tensor], path: Path, key: str | None) -> Candidate:
@@ -99,7 +105,9 @@ def _candidates(encoder: nn.Module, tensors: dict[str, Tensor]) -> list[Candidat
                     for name, value in tensors.items()
                     if name.startswith(prefix)
                 }
-                candidates.append(_compare(prefix[:-1] or TOP_LEVEL, inside, wanted))
+                candidates.append(
+                    _compare(prefix[:-1] or TOP_LEVEL, inside, wanted, getattr(encoder, "head_name", "fc"))
+                )
     return candidates
 
 
@@ -112,7 +120,7 @@ def _is_counter(name: str) -> bool:
     return name.endswith("num_batches_tracked")  # older files lack it, and it changes no feature
 
 
-def _compare(place: str, inside: dict[str, Tensor], wanted: dict[str, Tensor]) -> Candidate:
+def _compare(place: str, inside: dict[str, Tensor], wanted: dict[str, Tensor], head_name: str) -> Candidate:
     parts = {name.split(".")[0] for name in wanted}
     series = {part.rstrip("0123456789") for part in parts}
 
@@ -120,7 +128,7 @@ def _compare(place: str, inside: dict[str, Tensor], wanted: dict[str, Tensor]) -
         """It lies beside the encoder's parts, and is no further convolution in their series, such as layer5."""
         part = name.split(".")[0]
         is_further_stage = part.rstrip("0123456789") in series and inside[name].dim() == 4
-        return part not in parts and not is_further_stage
+        return name.startswith(f"{head_name}.") or (part not in parts and not is_further_stage)
 
     found = {name: value for name, value in inside.items() if not is_head(name)}
     found |= {name: value for name, value in wanted.items() if _is_counter(name) and name not in found}
@@ -129,10 +137,12 @@ def _compare(place: str, inside: dict[str, Tensor], wanted: dict[str, Tensor]) -
         "lacks": [name for name in wanted if name not in found],
         "has no place for": [name for name in found if name not in wanted],
         "has another shape for": [name for name in shared if found[name].shape != wanted[name].shape],
-        "has quantised values in": [name for name in shared if not found[name].is_floating_point()],
+        "has quantised values in": [
+            name for name in shared if found[name].is_floating_point() != wanted[name].is_floating_point()
+        ],
     }
     fault = next((f"{fault} {names[0]} ({len(names)} keys)" for fault, names in faults.items() if names), None)
-    head = {name.removeprefix("fc."): value for name, value in inside.items() if name.startswith("fc.")}
+    head = {name.rpartition(".")[2]: value for name, value in inside.items() if name.rpartition(".")[0] == head_name}
     return Candidate(place, found, head, fault)
 
 
@@ -147,6 +157,6 @@ def _misfit(candidates: list[Candidate], tensors: dict[str, Tensor]) -> str:
         if any(each.fault is None for each in _candidates(other, tensors)):
             return f"{cause}. What it holds fits --arch {arch}"
     return (
-        f"{cause}, and no other --arch fits. It must hold a whole ResNet under torchvision's names; "
+        f"{cause}, and no other --arch fits among the ResNets. It must hold a whole network under torchvision's names; "
         f"its first key is {next(iter(tensors))}"
     )

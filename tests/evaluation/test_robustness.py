@@ -1,0 +1,107 @@
+import json
+import shutil
+from collections import Counter
+from dataclasses import make_dataclass
+
+import numpy as np
+import pytest
+from conftest import call_script, run_script, save_photos, weights
+from PIL import Image
+
+import curricula
+import linear_eval
+import pretrain
+from visual_curricula import load_encoder
+from visual_curricula.evaluation import probes
+from visual_curricula.readers.contents import pixels_key
+from visual_curricula.readers.images import Framing
+from visual_curricula.views import corruptions
+from visual_curricula.views.factors import pixel_factor
+
+
+@pytest.fixture(scope="module")
+def scored(film, tmp_path_factory):
+    root = tmp_path_factory.mktemp("robustness")
+    save_photos(root / "photos", {"train": 13, "val": 7})
+    call_script(pretrain, "--preset smoke --data", film, "--out", root / "run")
+    call_script(linear_eval, root / "run", "--data", root / "photos", "--robustness")
+    return root
+
+
+@pytest.fixture
+def call(scored, tmp_path, monkeypatch):
+    shutil.copytree(scored, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return lambda flags="": call_script(linear_eval, "run --data photos", flags)[-1]
+
+
+def test_each_accuracy_is_the_clear_probes_on_pictures_that_are_seeded_by_their_content(call, tmp_path):
+    robustness, head = call()["robustness"], weights(tmp_path / "run/eval", "photos.pt")
+    files = sorted(tmp_path.glob("photos/val/*/*"), reverse=True)
+    clear = np.stack([Framing(32, 37)(np.asarray(Image.open(file))) for file in files])
+    seeds, encoder = np.array([pixels_key(each) for each in clear], np.uint64), load_encoder("run", result="photos")
+    encoder.framing = Framing(32, 32)
+    for name, accuracies in robustness["corruptions"].items():
+        features = encoder.features(corruptions.corrupt(clear, name, 4, seeds), "float32")
+        answers = [head["classes"][i] for i in (features @ head["weight"].T + head["bias"]).argmax(1)]
+        assert accuracies[3] == pytest.approx(100 * np.mean(np.array(answers) == [file.parent.name for file in files]))
+    table = robustness["corruptions"]
+    assert np.shape(list(table.values())) == (14, 5) and robustness["mean"] == pytest.approx(np.mean([*table.values()]))
+    noises = [table[name] for name in corruptions.FAMILIES["noise"]]
+    assert robustness["families"]["noise"] == pytest.approx(np.mean(noises))
+    blur = robustness["factors"]["blur"]
+    assert blur["top1"][3] == pytest.approx(call(f"--test-blur {blur['strengths'][3]}")["top1"])
+
+
+def test_a_stored_result_gains_it_with_its_own_head_and_each_picture_is_corrupted_once(call, tmp_path, monkeypatch):
+    at_once, without = call(), call("--name later")
+    made, corrupt = Counter(), corruptions.corrupt
+
+    def counted(pictures, name, strength, seeds):
+        made.update((name, strength, seed) for seed in seeds.tolist())
+        return corrupt(pictures, name, strength, seeds)
+
+    monkeypatch.setattr(corruptions, "corrupt", counted)
+    monkeypatch.setattr(probes, "solve", None)
+    later = call("--name later --robustness --workers 2")
+    assert "robustness" not in without and later["robustness"] == at_once["robustness"]
+    assert "robustness" in json.loads((tmp_path / "run/eval/later-untrained.json").read_text())
+    assert set(made.values()) == {1} and call("--name later") == later
+
+
+def test_an_edited_corruption_never_leaves_its_old_scores_in_the_result(call, tmp_path, monkeypatch):
+    before, corrupt = call(), corruptions.corrupt
+
+    def edited(pictures, name, strength, seeds):
+        return corrupt(pictures, name, 1 if name == "fog" else strength, seeds)
+
+    monkeypatch.setattr(corruptions, "corrupt", edited)
+    assert "robustness" not in call()
+    assert (
+        call("--robustness")["robustness"]["corruptions"]["fog"] == before["robustness"]["corruptions"]["fog"][:1] * 5
+    )
+    (old,) = tmp_path.glob("run/eval/.set-aside/*/photos.json")
+    assert json.loads(old.read_text())["robustness"] == before["robustness"]
+
+
+def test_a_new_or_edited_factor_is_swept_and_stays_out_of_the_means(call, monkeypatch):
+    before, setting = call()["robustness"], curricula.Setting
+
+    def with_factor(apply):
+        dim = pixel_factor(1, apply, measure=np.mean, strengths=(0.9, 0.7, 0.5, 0.3, 0))
+        monkeypatch.setattr(
+            curricula, "Setting", make_dataclass("S", [("dim", float, dim)], bases=(setting,), frozen=True)
+        )
+        return call("--robustness")["robustness"]
+
+    new = with_factor(lambda frames, amount: frames * amount)
+    assert new["factors"]["dim"]["strengths"] == ["0.9", "0.7", "0.5", "0.3", "0"] and new["mean"] == before["mean"]
+    assert new["factors"]["dim"]["top1"][4] == pytest.approx(100 / 3)  # black pictures all get one answer
+    assert with_factor(lambda frames, amount: frames * 1)["factors"]["dim"]["top1"] == pytest.approx(
+        [call()["top1"]] * 5
+    )
+
+
+def test_two_processes_count_each_picture_once(call):
+    flags = "run --data photos --name two --robustness --save-features --nproc 2 --device cpu --precision float32"
+    assert json.loads(run_script("linear_eval.py", *flags.split()).stdout)["robustness"] == call()["robustness"]

@@ -1,0 +1,106 @@
+"""The tables for people that end linear_eval.py and shape_bias.py."""
+
+from typing import Any
+
+from visual_curricula.evaluation.saved import SavedEncoder
+from visual_curricula.evaluation.shape import wilson
+from visual_curricula.plain_table import command_line, say_table
+
+Scored = list[tuple[SavedEncoder, dict[str, Any]]]  # each encoder with its result line
+UNITS = "Percent, with 95% intervals over the test set."
+
+
+def with_interval(percent: float, n: int) -> str:
+    low, high = wilson(percent / 100 * n, n)
+    return f"{percent:.1f} ({low:.1f}-{high:.1f})"
+
+
+def label(saved: SavedEncoder) -> str:
+    if saved.weights is None:
+        return f"{saved.folder}, untrained"
+    return f"{saved.folder}, epoch {saved.epoch}" if saved.suffix else str(saved.folder)
+
+
+def files_note(scored: Scored, endings: str) -> str:
+    paths = [f"{saved.folder}/eval/{line['name']}" for saved, line in scored if not saved.is_baseline]
+    return f"files: {paths[-1]}{endings}" + (f", and {len(paths) - 1} more results like it" if paths[1:] else "")
+
+
+def say_probe_scores(scored: Scored, saved_features: bool, next_command: str) -> None:
+    by_task: dict[str, Scored] = {}
+    for saved, line in scored:
+        by_task.setdefault(line["task"]["fingerprint"], []).append((saved, line))
+    for part in by_task.values():
+        task, n = part[0][1]["task"], part[0][1]["n_test"]
+        rows, by_family = [], []
+        for saved, line in part:
+            scores = {"probe top-1": line["top1"], "20 neighbours": line["knn"], "own head": line.get("own_head")}
+            if robustness := line.get("robustness"):
+                scores["corrupted"] = robustness["mean"]
+                means = robustness["families"] | {
+                    f"factor {name}": sum(each["top1"]) / len(each["top1"])
+                    for name, each in robustness["factors"].items()
+                }
+                by_family.append({"encoder": label(saved)} | {name: f"{x:.1f}" for name, x in means.items()})
+            cells = {name: with_interval(x, n) for name, x in scores.items() if x is not None}
+            rows.append({"encoder": label(saved), **cells})
+        if by_family:
+            say_table(
+                f"{task['name']}: top-1 by family of corruptions and by pixel factor, over all strengths", by_family
+            )
+        rows.append({column: f"{100 / task['classes']:.1f}" for row in rows for column in row} | {"encoder": "chance"})
+        notes = [files_note(part, ".json, .pt and .npz" if saved_features else ".json and .pt")]
+        if any(line["overlap"]["leaked"] for _, line in part):
+            notes.insert(0, "These scores are too high: over 1% of the test images were trained on.")
+        if task == list(by_task.values())[-1][0][1]["task"]:
+            notes.append(f"next: {next_command}")
+        say_table(f"{task['name']}: {task['classes']} classes, {n:,} test examples. {UNITS}", rows, notes)
+
+
+def after_linear_eval(argv: list[str], scored: Scored) -> str:
+    """The next command: the baseline if there is none, then the robustness, then the shape bias."""
+    same, (saved, line) = [word for word in argv if word != "--afresh"], scored[-1]
+    if all(each.weights for each, _ in scored):
+        return command_line("linear_eval", *same, "--untrained")
+    if "robustness" not in line and not line["protocol"]["test_blur"]:
+        return command_line("linear_eval", *same, "--robustness")
+    outside = ["--pretrained", saved.weights or "FILE", "--arch", saved.cfg.arch, "--out"]
+    return command_line("shape_bias", *([] if saved.run_format else outside), saved.folder)
+
+
+def say_shape_scores(scored: Scored, next_command: str) -> None:
+    rows, chance, notes = [], {"encoder": "chance"}, []
+    for saved, line in scored:
+        row, categories = {"encoder": label(saved)}, line["task"]["classes"]
+        if line.get("triplets") is not None:
+            row["triplets"], chance["triplets"] = with_interval(line["triplets"], line["n_anchors"]), "50.0"
+        if "shape_bias" in line:
+            n = line["shape"] + line["texture"]
+            row["shape bias"] = "none" if line["shape_bias"] is None else with_interval(line["shape_bias"], n)
+            chance["shape bias"] = "50.0"
+        for field, column in (("shape_only", "shape alone"), ("texture_only", "texture alone"), ("top1", "top-1")):
+            if field in line:
+                row[column] = with_interval(line[field], line.get(f"n_{field}") or line["n_test"])
+                chance[column] = f"{100 / categories:.1f}"
+        if "error_consistency" in line:
+            row["error consistency"], chance["error consistency"] = _kappa(line["error_consistency"]["model"]), "0"
+        rows.append(row)
+        if line.get("triplets_untrained") is not None and saved.weights:
+            untrained = with_interval(line["triplets_untrained"], line["n_anchors"])
+            rows.append({"encoder": label(saved.untrained()), "triplets": untrained})
+        if "reason" in line:
+            notes.append(f"{label(saved)} gets no shape bias: {line['reason']}.")
+        if "note" in line:
+            notes.append(line["note"])
+    last = scored[-1][1]
+    if "observers" in last:
+        row = {"encoder": f"{last['observers']['count']} observer(s)"}
+        if "top1" in last:
+            row["top-1"] = f"{last['observers']['top1']:.1f}"
+        rows.append(row | {"error consistency": _kappa(last["error_consistency"]["observers"])})
+    notes = [*dict.fromkeys(notes), files_note(scored, ".json"), f"next: {next_command}"]
+    say_table(f"{last['task']['name']}: {UNITS}", [*rows, chance], notes)
+
+
+def _kappa(value: float | None) -> str:
+    return "none" if value is None else f"{value:.3f}"
