@@ -307,7 +307,7 @@ class Loader:
         cfg, device = self.cfg, self.device
         if not self.opencv:
             frames, matrices = change_frames(to_device(pixels, device).permute(0, 3, 1, 2), settings)
-            pixels = augment.torch_views(frames, draws, cfg.image_size, matrices, to_device(source, device))
+            pixels = augment.torch_views(frames, draws, cfg.image_size, matrices, source)
         views = augment.normalise(pixels, cfg.augment).unflatten(0, (len(drawn.ticks), -1))
         poses, recordings = self.frames.poses_at(drawn.ticks[0]), self.frames.recording[drawn.ticks[0] // 2]
         labels = None if self.frames.labels is None else to_device(self.frames.labels[recordings], device)

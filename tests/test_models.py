@@ -166,7 +166,10 @@ def test_the_learning_rate_is_constant_but_for_the_published_exceptions():
         cfg = settings(learner, preset, epochs=6, steps_per_epoch=2, **flags)
         return [learning_rate(cfg, step) for step in (0, 4, 6, 11)]
 
-    assert all(len(set(rates(learner, "demo", warmup_epochs=0))) == 1 for learner in PAPER) and rates("ess", "paper") == [0.3] * 4
+    assert (
+        all(len(set(rates(learner, "demo", warmup_epochs=0))) == 1 for learner in PAPER)
+        and rates("ess", "paper") == [0.3] * 4
+    )
     assert rates("simclr-tt", "paper") == pytest.approx([0.01, 0.001, 0.001, 0.0001])
     assert rates("ess", "paper", cos=True)[:3] == pytest.approx([0.3, 0.225, 0.15])
 

@@ -13,6 +13,9 @@ from visual_curricula.machine.processes import total, world
 from visual_curricula.runfolder.settings import Config
 
 
+MOMENTUM = 0.1  # of the running statistics, as in torch's batch norm
+
+
 def fit_groups(cfg: Config, processes: int, may_rise: bool) -> Config:
     """The groups must divide the batch, and the processes the groups. If they `may_rise`, the next fit is taken."""
     batch = cfg.batch_size
@@ -50,19 +53,19 @@ class GroupedBatchNorm(nn.BatchNorm2d):
             return self.forward(x[:, :, None, None])[:, :, 0, 0]
         if not self.training or self.groups == 1:
             return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, self.training)
-        if torch.compiler.is_compiling():  # plain arithmetic, which fuses with its neighbours
-            grouped = _rows_by_group(x, self.groups)
-            variance, mean = torch.var_mean(grouped.float(), dim=1, correction=0)
-            scale = self.weight * (variance + self.eps).rsqrt()
-            out = _images_like(grouped * scale[:, None] + (self.bias - mean * scale)[:, None], x).to(x.dtype)
-        else:
-            out, mean, variance = _NormaliseGroups.apply(x, self.weight, self.bias, self.groups, self.eps)
-        if torch.is_grad_enabled():  # a momentum encoder has no use for running statistics
-            assert self.running_mean is not None and self.running_var is not None
-            count = x.numel() // x.shape[1] // self.groups
-            self.running_mean.lerp_(mean.detach().mean(0), 0.1)
-            self.running_var.lerp_(variance.detach().mean(0) * (count / (count - 1)), 0.1)
-        return out
+        assert self.running_mean is not None and self.running_var is not None
+        tracks = torch.is_grad_enabled()  # a momentum encoder has no use for running statistics
+        if not torch.compiler.is_compiling():
+            running = (self.running_mean, self.running_var) if tracks else (None, None)
+            return _NormaliseGroups.apply(x, self.weight, self.bias, *running, self.groups, self.eps)
+        grouped = _rows_by_group(x, self.groups)  # plain arithmetic, which the compiler fuses with its neighbours
+        variance, mean = torch.var_mean(grouped.float(), dim=1, correction=0)
+        if tracks:
+            count = grouped.shape[1]
+            self.running_mean.lerp_(mean.detach().mean(0), MOMENTUM)
+            self.running_var.lerp_(variance.detach().mean(0) * (count / (count - 1)), MOMENTUM)
+        scale = self.weight * (variance + self.eps).rsqrt()
+        return _images_like(grouped * scale[:, None] + (self.bias - mean * scale)[:, None], x).to(x.dtype)
 
 
 def _rows_by_group(images: Tensor, groups: int) -> Tensor:
@@ -78,21 +81,30 @@ class _NormaliseGroups(torch.autograd.Function):
     """Torch's own batch-norm kernels, a group at a time, writing into one output."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> tuple[Tensor, ...]:
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        running_mean: Tensor | None,
+        running_var: Tensor | None,
+        groups: int,
+        eps: float,
+    ) -> Tensor:
         out = torch.empty_like(x, memory_format=torch.channels_last)
         rows, out_rows = _rows_by_group(x, groups), _rows_by_group(out, groups)
         mean, inverse_std = weight.new_empty(2, groups, len(weight))
         for g in range(groups):
+            # Applied one after another, these momenta give every group the same weight, and MOMENTUM in all.
+            momentum = MOMENTUM / (groups - MOMENTUM * (groups - 1 - g))
             outputs = (out_rows[g], mean[g], inverse_std[g])
-            torch.native_batch_norm(rows[g], weight, bias, None, None, True, 0.0, eps, out=outputs)
-        variance = inverse_std**-2 - eps
+            torch.native_batch_norm(rows[g], weight, bias, running_mean, running_var, True, momentum, eps, out=outputs)
         ctx.save_for_backward(rows, weight, mean, inverse_std)
         ctx.eps = eps
-        ctx.mark_non_differentiable(mean, variance)
-        return out, mean, variance
+        return out
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         rows, weight, mean, inverse_std = ctx.saved_tensors
         parts = [
             torch.ops.aten.native_batch_norm_backward(
@@ -100,8 +112,9 @@ class _NormaliseGroups(torch.autograd.Function):
             )
             for g, of_out in enumerate(_rows_by_group(gradient, len(rows)))
         ]
-        of_rows, of_weight, of_bias = (torch.stack(each) for each in zip(*parts, strict=True))
-        return _images_like(of_rows, gradient), of_weight.sum(0), of_bias.sum(0), None, None
+        of_rows, of_weights, of_biases = zip(*parts, strict=True)
+        of_weight, of_bias = torch.stack(of_weights + of_biases).view(2, len(rows), -1).sum(1)
+        return _images_like(torch.stack(of_rows), gradient), of_weight, of_bias, None, None, None, None
 
 
 def group_batch_norms(module: nn.Module, groups: int) -> nn.Module:

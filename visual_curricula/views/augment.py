@@ -114,91 +114,104 @@ def _opencv_hue(view: np.ndarray, turns: float) -> np.ndarray:
 
 
 def torch_views(
-    frames: Tensor, draws: Draws, size: int, matrices: Tensor | None = None, source: Tensor | None = None
+    frames: Tensor, draws: Draws, size: int, matrices: Tensor | None = None, source: np.ndarray | None = None
 ) -> Tensor:
     """(frames, 3, side, side) -> (n, size, size, 3) float views, both in 0 to 255, on the frames' device.
 
     View i is of frame `source[i]`. `matrices` are applied to the frames first, as `change_frames` returns them.
     Every branch is decided by `draws`, on the host, so a GPU is never waited for.
     """
-    n, side, device = len(draws.box), frames.shape[-1], frames.device
-    is_planar = frames.is_contiguous()  # as after a pixel factor; frames from the cache have their channels last
-    if source is not None:
-        frames = frames.index_select(0, source) if is_planar else _select_channels_last(frames, source)
-        matrices = matrices.index_select(0, source) if matrices is not None and matrices.dim() == 3 else matrices
-    if matrices is not None or side != size or draws.flip.any() or (draws.box[:, 2:] != side).any():
-        # Those matrices, the crop, the resize and the flip make one matrix for each axis.
-        top, left, height, width, flip = to_device(np.c_[draws.box, draws.flip].T.astype(np.float32), device)
-        down = _resize_matrices(top, height, torch.zeros_like(flip), side, size)
-        across = _resize_matrices(left, width, flip, side, size)
-        if matrices is not None:
-            down, across = down @ matrices, across @ matrices
-        if is_planar:
-            views = down[:, None] @ (frames.float().view(n, -1, side) @ across.mT).view(n, 3, side, size)
-        else:
-            views = (down @ frames.permute(0, 2, 3, 1).reshape(n, side, -1).float()).view(n, size, side, 3)
-            views = (views.permute(0, 3, 1, 2).reshape(n, -1, side) @ across.mT).view(n, 3, size, size)
-    else:
-        views = frames.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+    n, device = len(draws.box), frames.device
+    # The views are made in the order of the place that hue has in their jitter, so that each later operation takes
+    # one slice of them. Those without jitter come first.
+    is_jittered = (draws.jitter != [1, 1, 1, 0]).any(1)
+    hue_place = np.where(is_jittered, (draws.order == HUE).argmax(1), -1)
+    order = hue_place.argsort(kind="stable")
+    source = np.arange(n) if source is None else source
+    rows, original_order = to_device(np.stack([source[order], order.argsort()]), device)
+    draws = draws[order]
 
-    views = _torch_colour(views.view(n, 3, -1), draws).view(n, 3, size, size)
+    views = _torch_crop(frames, rows, draws, size, matrices)
+    views = _torch_colour(views.view(n, 3, -1), draws, hue_place[order]).view(n, 3, size, size)
     if draws.sigma.any():
         some = np.flatnonzero(draws.sigma)
-        rows, sigma = to_device(some, device), to_device(draws.sigma[some].astype(np.float32), device)
-        matrices = pixels.gaussian_matrices(sigma, (3 * sigma).ceil(), math.ceil(3 * draws.sigma.max()), size)[:, None]
-        views.index_copy_(0, rows, matrices @ views.index_select(0, rows) @ matrices.mT)
+        blurred = to_device(some, device)
+        matrices = pixels.gaussian_matrices(draws.sigma[some], np.ceil(3 * draws.sigma[some]), size, device)[:, None]
+        views.index_copy_(0, blurred, matrices @ views.index_select(0, blurred) @ matrices.mT)
     if draws.angle.any():
         cos, sin = np.cos(np.radians(draws.angle)), np.sin(np.radians(draws.angle))
         turns = np.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], 1).reshape(n, 2, 3).astype(np.float32)
         grid = torch.nn.functional.affine_grid(to_device(turns, device), [n, 3, size, size], align_corners=False)
         views = torch.nn.functional.grid_sample(views, grid, mode="nearest", align_corners=False)
-    return views.permute(0, 2, 3, 1)
+    return (views.index_select(0, original_order) if is_jittered.any() else views).permute(0, 2, 3, 1)
 
 
-def _select_channels_last(frames: Tensor, rows: Tensor) -> Tensor:
-    return frames.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2)
+def _torch_crop(frames: Tensor, rows: Tensor, draws: Draws, size: int, matrices: Tensor | None) -> Tensor:
+    """(n, 3, size, size) of the frames' `rows`. The `matrices`, the crop, the resize and the flip are one matrix an axis."""
+    n, side = len(rows), frames.shape[-1]
+    is_planar = frames.is_contiguous()  # as after a pixel factor; frames from the cache have their channels last
+    frames = frames.index_select(0, rows) if is_planar else frames.permute(0, 2, 3, 1).index_select(0, rows)
+    if matrices is None and side == size and not draws.flip.any() and (draws.box[:, 2:] == side).all():
+        planes = frames if is_planar else frames.permute(0, 3, 1, 2)
+        return planes.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+    both = _resize_matrices(draws, side, size, frames.device)
+    if matrices is not None:
+        both = both @ (matrices if matrices.dim() == 2 else matrices.index_select(0, rows))
+    down, across = both
+    if is_planar:
+        return down[:, None] @ (frames.float().view(n, -1, side) @ across.mT).view(n, 3, side, size)
+    views = (down @ frames.view(n, side, -1).float()).view(n, size, side, 3)
+    return (views.permute(0, 3, 1, 2).reshape(n, -1, side) @ across.mT).view(n, 3, size, size)
 
 
-def _resize_matrices(start: Tensor, length: Tensor, flip: Tensor, side: int, size: int) -> Tensor:
-    """(n, size, side): the anti-aliased bilinear weights that take `length` pixels from `start` to `size`."""
-    start, length, flip = start[:, None, None], length[:, None, None], flip[:, None, None]
-    target = torch.arange(0.5, size, device=start.device)[:, None]
-    source = torch.arange(0.5, side, device=start.device) - start  # (n, 1, side), from the crop's edge
-    scale = length / size
-    support = scale.clamp(min=1)
-    centre = (target + flip * (size - 2 * target)) * scale  # (n, size, 1)
-    outside = (source < 0) | (source > length)
-    distance = ((source / support).masked_fill(outside, math.inf) - centre / support).abs_()
-    weights = distance.neg_().add_(1).clamp_(min=0)
-    return weights.div_(weights.sum(2, keepdim=True))
+def _resize_matrices(draws: Draws, side: int, size: int, device: torch.device) -> Tensor:
+    """(2, n, size, side): for rows and for columns, the anti-aliased bilinear weights that take the crop to `size`."""
+    start, length = draws.box.T.astype(np.float32).reshape(2, 2, -1, 1)
+    flip = np.stack([np.zeros_like(draws.flip), draws.flip])[..., None]
+    target, source = np.arange(0.5, size, dtype=np.float32), np.arange(0.5, side, dtype=np.float32) - start
+    scale = length / np.float32(size)
+    support = np.maximum(scale, 1)
+    # Where each pixel of the frame, and the centre of each pixel of the view, lies within the crop, in filter widths.
+    source = np.where((source < 0) | (source > length), np.float32(math.inf), source / support)
+    centre = np.where(flip, size - target, target) * scale / support
+    places = to_device(np.concatenate([source, centre], 2), device)
+    weights = (places[:, :, None, :side] - places[:, :, side:, None]).abs_().neg_().add_(1).clamp_(min=0)
+    return weights.div_(weights.sum(3, keepdim=True))
 
 
-def _torch_colour(views: Tensor, draws: Draws) -> Tensor:
-    """(n, 3, pixels). Brightness, contrast, saturation and grey are each a 3x3 matrix and an offset."""
+def _torch_colour(views: Tensor, draws: Draws, hue_place: np.ndarray) -> Tensor:
+    """(n, 3, pixels), in rising order of `hue_place`.
+
+    Brightness, contrast, saturation and grey are each a 3x3 matrix and an offset. Hue is not, and comes between them.
+    """
     n, device = len(views), views.device
-    if (draws.jitter != [1, 1, 1, 0]).any():
-        linear = draws.order[draws.order != HUE].reshape(n, 3)
-        hue_at = np.where(draws.jitter[:, HUE] != 0, (draws.order == HUE).argmax(1), -1)
-        for place in range(4):
-            if len(some := np.flatnonzero(hue_at == place)):
-                rows, turns = (
-                    to_device(some, device),
-                    to_device(draws.jitter[some, HUE].astype(np.float32), device),
-                )
-                views.index_copy_(0, rows, _torch_hue(views.index_select(0, rows), turns[:, None, None]))
-            if place < 3:
-                step = linear[:, place, None, None]
-                factor = draws.jitter[np.arange(n), linear[:, place], None, None]
-                rest = (1 - factor) * TO_GREY
-                both = np.stack([factor * np.eye(3) + rest * (step == SATURATION), rest * (step == CONTRAST)])
-                mix, mix_of_mean = to_device(both.astype(np.float32), device)
-                views = torch.baddbmm(mix_of_mean @ views.mean(2, keepdim=True), mix, views).clamp_(0, 255)
+    if (first := int(np.searchsorted(hue_place, 0))) < n:
+        steps = draws.order[draws.order != HUE].reshape(n, 3).T  # (3, n)
+        factor, step = draws.jitter[np.arange(n), steps][..., None, None], steps[..., None, None]
+        rest = (1 - factor) * TO_GREY
+        both = np.stack([factor * np.eye(3) + rest * (step == SATURATION), rest * (step == CONTRAST)])
+        mix, mix_of_mean = to_device(both.astype(np.float32), device)  # (3, n, 3, 3) each
+
+        def apply_step(place: int, rows: slice) -> None:
+            if len(some := views[rows]):
+                offset = mix_of_mean[place, rows] @ some.mean(2, keepdim=True)
+                torch.clamp(torch.baddbmm(offset, mix[place, rows], some), 0, 255, out=some)
+
+        hue_is_later = np.searchsorted(hue_place, [0, 1, 2], "right").tolist()  # from these rows on, by step
+        views[:first].clamp_(0, 255)
+        for place in range(3):
+            apply_step(place, slice(hue_is_later[place], n))
+        if draws.jitter[:, HUE].any():
+            _torch_hue(views[first:], to_device(draws.jitter[first:, HUE, None, None].astype(np.float32), device))
+        for place in range(3):
+            apply_step(place, slice(first, hue_is_later[place]))
     if draws.grey.any():
         views = to_device(np.where(draws.grey[:, None, None], TO_GREY, np.eye(3, dtype=np.float32)), device) @ views
     return views
 
 
-def _torch_hue(views: Tensor, turns: Tensor) -> Tensor:
+def _torch_hue(views: Tensor, turns: Tensor) -> None:
+    """In place."""
     red, green, blue = views.split(1, dim=1)
     high = torch.maximum(red, green).maximum(blue)
     chroma = high - torch.minimum(red, green).minimum(blue)
@@ -210,7 +223,7 @@ def _torch_hue(views: Tensor, turns: Tensor) -> Tensor:
     hue = hue.div_(chroma.clamp(min=1e-6)).add_(6 * turns)  # in sixths of a turn
     away = hue - torch.arange(0, 6, 2, device=views.device)[:, None]  # from red, green and blue
     away = away.sub_((away / 6).round_(), alpha=6).abs_()
-    return torch.addcmul(high, chroma, away.sub_(1).clamp_(0, 1), value=-1)
+    torch.addcmul(high, chroma, away.sub_(1).clamp_(0, 1), value=-1, out=views)
 
 
 def normalise(views: Tensor, recipe: Augment) -> Tensor:

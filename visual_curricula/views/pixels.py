@@ -10,9 +10,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from visual_curricula.machine.messages import UserError
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
 
@@ -33,17 +36,21 @@ class Sigma:
         return f"sigma {self.pixels:.5g}"
 
 
-def gaussian_matrices(sigma: Tensor, reach: Tensor, widest: int, size: int) -> Tensor:
+def gaussian_matrices(sigma: np.ndarray, reach: np.ndarray, size: int, device: torch.device) -> Tensor:
     """(n, size, size) matrices that blur along one axis, `reach` pixels each way, with mirrored borders."""
     import torch
 
-    offsets = torch.arange(-widest, widest + 1, device=sigma.device)
-    taps = (-0.5 * (offsets / sigma[:, None].clamp(min=1e-3)) ** 2).exp() * (offsets.abs() <= reach[:, None])
-    taps = taps / taps.sum(1, keepdim=True)  # (n, 2 widest + 1)
-    period = 2 * size - 2
-    source = (torch.arange(size, device=sigma.device)[:, None] + offsets) % period
-    source = torch.minimum(source, period - source).expand(len(taps), -1, -1)
-    return taps.new_zeros(len(taps), size, size).scatter_add_(2, source, taps[:, None].expand(-1, size, -1))
+    from visual_curricula.machine.hardware import to_device
+
+    widest = int(reach.max())
+    offsets, period = np.arange(-widest, widest + 1), 2 * size - 2
+    source = (np.arange(size)[:, None] + offsets) % period  # (size, 2 widest + 1)
+    spread = (offsets.astype(np.float32) / np.maximum(sigma.astype(np.float32), 1e-3)[:, None]) ** 2
+    exponents = np.where(np.abs(offsets) <= reach[:, None], -0.5 * spread, -np.inf)
+    taps = to_device(exponents, device).exp()
+    taps = (taps / taps.sum(1, keepdim=True))[:, None].expand(-1, size, -1)
+    places = to_device(np.minimum(source, period - source), device).expand(len(sigma), -1, -1)
+    return torch.zeros(len(sigma), size, size, device=device).scatter_add_(2, places, taps)
 
 
 @lru_cache(maxsize=512)
@@ -60,7 +67,7 @@ def blur_matrix(blur: int | Sigma, size: int) -> Tensor | None:
     else:
         radius = max(blur - 1, 0) / 2
         sigma, reach = (0.3 * (radius - 1) + 0.8) * size / 224, math.ceil(radius * size / 224)
-    return gaussian_matrices(torch.tensor([sigma]), torch.tensor([reach]), reach, size)[0] if reach else None
+    return gaussian_matrices(np.array([sigma]), np.array([reach]), size, torch.device("cpu"))[0] if reach else None
 
 
 def sharpness(views: Tensor) -> Tensor:
