@@ -10,8 +10,9 @@ from house.route import wander
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.benchmark_layouts import toybox
 from visual_curricula.readers.examples import LabelledSet
+from visual_curricula.readers.few_frames import SAMPLE
 from visual_curricula.readers.folders import Listing, find_files, scan
-from visual_curricula.readers.frames import SAMPLE, Needs
+from visual_curricula.readers.frames import Needs
 from visual_curricula.readers.labelled import class_folders
 from visual_curricula.runfolder.settings import Config
 
@@ -26,6 +27,11 @@ def list_frames(cfg: Config, needs: Needs, dry_run: bool) -> Listing:
             house.people(cfg.frame_size, frames=4 if dry_run else count, poses=needs.poses, edges=needs.edges)
         )
         picks = np.arange(count * len(listing.names) // 4) * 4 // count
+    elif dry_run and needs.complexity == "motion":  # which takes consecutive frames, so the first few are rendered
+        listing = scan(
+            house.walk(SAMPLE + 1, cfg.frame_size, lightings=needs.lightings, between=needs.between, edges=needs.edges)
+        )
+        picks = np.arange(cfg.house_steps) * SAMPLE // cfg.house_steps
     else:
         every = max(cfg.house_steps // SAMPLE, 1) if dry_run else 1
         folder = house.walk(

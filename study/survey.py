@@ -15,8 +15,9 @@ from study.grid import Study
 from visual_curricula.machine.disk import locked, replacing, write_json
 from visual_curricula.readers.ages import HOMEVIEW, age_group
 from visual_curricula.readers.edges import EDGE_SIZE, edge_map, edge_ratio
+from visual_curricula.readers.few_frames import FewFrames
 from visual_curricula.readers.folders import find
-from visual_curricula.readers.frames import FewFrames, Frames
+from visual_curricula.readers.frames import Frames
 from visual_curricula.readers.images import encoded, resize
 from visual_curricula.readers.poses import step_lengths, teleports
 from visual_curricula.runfolder.settings import Config

@@ -57,7 +57,7 @@ def test_a_walk_holds_the_views_from_its_poses_and_from_halfway_between_them():
         ("lightings/7-lamplight/000016.png", poses[16:17], "7-lamplight"),
         ("between/000016.png", halfway(poses[16:17], poses[17:]), DEFAULT),
     ):
-        assert np.array_equal(read(folder / name), indoors.render(indoors.stage(0), pose, 24, [lighting])[0, 0])
+        assert np.array_equal(read(folder / name), indoors.render(indoors.lit_house(0), pose, 24, [lighting])[0, 0])
 
 
 def test_every_kth_frame_is_that_frame_of_the_whole_walk():

@@ -86,7 +86,7 @@ def test_a_solid_casts_its_shadow_where_geometry_puts_it():
     above = trace.cameras(np.array([[0, 0, 2]]), solids.turn(1, 90)[None], 1.2)
     lamp = indoors.lights(surface.scene([floor, board]), above, 128, 3)
     x = np.array([-1, 0.45, 0.75, 1.25, 1.55])  # the shadow is twice the board's size: 0.6 to 1.4
-    share = indoors.lit(lamp, trace.tensor([x, 0 * x, 0 * x + 0.03]))[0]
+    share = indoors.light_reaching(lamp, trace.tensor([x, 0 * x, 0 * x + 0.03]))[0]
     assert share.tolist() == pytest.approx([1, 1, 0, 0, 1], abs=0.02)
 
 

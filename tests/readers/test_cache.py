@@ -151,7 +151,7 @@ def test_damage_anywhere_is_named_and_never_read_as_frames(data, encoding):
             (folder / name).write_bytes(damaged)
             with pytest.raises(UserError, match=f"{folder.name} is damaged: delete"):
                 frames = cached(listing, decoding)
-                frames.edge_ratios() if encoding == "edges" else everything(frames)
+                frames.measurements() if encoding == "edges" else everything(frames)
         (folder / name).write_bytes(whole)
 
 

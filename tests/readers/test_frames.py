@@ -10,7 +10,8 @@ from data import load
 from visual_curricula import flags as script_flags
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers import cache
-from visual_curricula.readers.frames import SAMPLE, Origin
+from visual_curricula.readers.few_frames import SAMPLE
+from visual_curricula.readers.frames import Origin
 
 COUNT = 12
 NAMES = [f"img_{i}.png" for i in range(COUNT)]

@@ -1,12 +1,14 @@
 """Whose recording it is and at what age, from names like SAYCam's and Homeview's."""
 
+import math
 import re
 from pathlib import Path
 
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.folders import VIDEOS, Listing
 
-SAYCAM = re.compile(r"[A-Z]_\d{8}_(\d\d)\d\d_\d+", re.IGNORECASE)
+DAYS_A_MONTH = 365.25 / 12
+SAYCAM = re.compile(r"[A-Z]_\d{8}_(\d\d)(\d\d)_\d+", re.IGNORECASE)  # child, date, months and days, part
 SAYCAM_MONTHS = {"g0": range(6, 15), "g1": range(15, 22), "g2": range(22, 31)}
 HOMEVIEW = re.compile(r"(\d{3})?[A-Z]{1,3}", re.IGNORECASE)
 HOMEVIEW_WEEKS = {"g0": range(8, 18), "g1": range(26, 35), "g2": range(43, 52)}
@@ -27,6 +29,16 @@ def is_saycam(listing: Listing) -> bool:
             "rename or remove it, or set --rotate for all"
         )
     return not others
+
+
+def age_in_name(recording: str) -> tuple[float, str]:
+    """The age in months, which is infinite for an adult and NaN if the name gives none, and the person."""
+    if match := SAYCAM.fullmatch(Path(recording).stem):
+        return int(match[1]) + int(match[2]) / DAYS_A_MONTH, match[0][0].upper()
+    person = recording.split("/")[0]
+    if match := HOMEVIEW.fullmatch(person):
+        return (int(match[1]) * 7 / DAYS_A_MONTH if match[1] else math.inf), person
+    return math.nan, person
 
 
 def age_group(recording: str) -> tuple[str | None, str]:

@@ -19,6 +19,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,6 +30,7 @@ from visual_curricula.machine.digests import bytes_digest, digest, file_digest
 from visual_curricula.machine.disk import cache_root, locked, require_space, write_json
 from visual_curricula.machine.messages import Progress, UserError, say, size_text
 from visual_curricula.machine.threads import cores, in_order
+from visual_curricula.readers.complexity import FRAME_MEASURES, change
 from visual_curricula.readers.contents import (
     checksum_and_key,
     damaged_cache,
@@ -36,7 +38,6 @@ from visual_curricula.readers.contents import (
     names_digest,
     status_of,
 )
-from visual_curricula.readers.edges import edge_ratio
 from visual_curricula.readers.folders import MAX_FRAMES, Listing
 from visual_curricula.readers.images import Framing, encoded, enough_memory_for, read_image
 from visual_curricula.readers.videos import Video
@@ -54,18 +55,18 @@ class Decoding:
     """How files become a cache's entries."""
 
     framing: Framing
-    encoding: str  # "raw", "jpeg", or "edges" to keep each frame's edge ratio in place of its pixels
+    encoding: str  # "raw", "jpeg", or one of FRAME_MEASURES, whose value is kept in place of the pixels
     fps: float | None = None  # videos are sampled by time,
     stride: int = 1  # or else by count
 
     @property
     def label(self) -> str:
-        return "measuring edge ratios" if self.encoding == "edges" else "decoding"
+        return f"measuring {self.encoding}" if self.encoding in FRAME_MEASURES else "decoding"
 
     def encode(self, picture: np.ndarray) -> tuple[bytes, int]:
         frame = self.framing(picture)
-        if self.encoding == "edges":
-            return np.float64(edge_ratio(frame)).tobytes(), 0
+        if self.encoding in FRAME_MEASURES:
+            return np.float64(FRAME_MEASURES[self.encoding](frame)).tobytes(), 0
         if self.encoding == "jpeg":
             return encoded(frame, ".jpg", JPEG), len(frame)
         return frame.tobytes(), len(frame)
@@ -143,11 +144,26 @@ class Cache:
             return cv2.cvtColor(cv2.imdecode(entry, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)  # type: ignore[arg-type]
         return entry.reshape(self.index[row]["height"], -1, 3)
 
-    def edge_ratios(self) -> np.ndarray:
+    def measurements(self) -> np.ndarray:
+        """Each frame's value, where the encoding is one of FRAME_MEASURES."""
         whole = (self.folder / "frames.bin").read_bytes()
         if zlib.crc32(whole) != _state(self.folder)["edges_crc"]:
             raise damaged_cache(self.folder)
         return np.frombuffer(whole, np.float64)
+
+    def motion(self, recording: np.ndarray) -> np.ndarray:
+        """Each frame's change from the one before it. The first of a recording takes the value of the second."""
+
+        def measure() -> np.ndarray:
+            values, progress = np.zeros(len(recording)), Progress("measuring motion", len(recording))
+            for row, (before, frame) in enumerate(pairwise(map(self.read, range(len(recording)))), 1):
+                values[row] = change(frame, before)
+                progress.advance()
+            firsts = np.flatnonzero(np.diff(recording, prepend=-1))
+            values[firsts] = values[firsts + 1]
+            return values
+
+        return kept_array((self.folder.name, "motion"), measure)
 
 
 def _state(folder: Path) -> dict[str, Any]:
@@ -181,7 +197,7 @@ def cached(listing: Listing, decoding: Decoding) -> Cache:
                 folder.mkdir(0o700 if status.private else 0o777, exist_ok=True)
                 _build(listing, decoding, folder)
     cache = Cache(folder)
-    notes = cache.notes if decoding.encoding != "edges" else []
+    notes = cache.notes if decoding.encoding not in FRAME_MEASURES else []
     for note in notes[:10]:
         say(f"note: {note}")
     if len(notes) > 10:
@@ -263,7 +279,7 @@ def _decode_all(listing: Listing, decoding: Decoding, first: int, spill: Path) -
 
 def _require_room(listing: Listing, decoding: Decoding, folder: Path, written: int) -> None:
     pixels = decoding.framing.size**2 * (3 if decoding.framing.square else 5)
-    each = {"raw": pixels, "jpeg": pixels // 5, "edges": 8}[decoding.encoding] + RECORD.itemsize
+    each = {"raw": pixels, "jpeg": pixels // 5}.get(decoding.encoding, 8) + RECORD.itemsize
     sizes = expected_counts(listing, decoding.fps, decoding.stride) * each
     waiting = int(np.sort(sizes)[-cores() - 1 :].sum()) if listing.videos else 0
     require_space(folder, int(sizes.sum()) + waiting - written, f"the cache of {listing.root}")
@@ -301,7 +317,7 @@ def _build(listing: Listing, decoding: Decoding, folder: Path) -> None:
                 state["bytes"] += frames.write(entry)
                 state["frames"] += 1
                 state["index_crc"] = zlib.crc32(record, state["index_crc"])
-                if decoding.encoding == "edges":
+                if decoding.encoding in FRAME_MEASURES:
                     state["edges_crc"] = zlib.crc32(entry, state["edges_crc"])
             name = os.fsencode(listing.names[state["files"]])
             state["digest"] = bytes_digest(state["digest"].encode() + name + decoded.checksum)

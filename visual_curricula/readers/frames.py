@@ -1,28 +1,31 @@
 """A run's data, ready to draw from: frames by recording and time, with what its schedule needs beside them."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from visual_curricula.machine.digests import bytes_digest
+from visual_curricula.machine.digests import bytes_digest, digest
 from visual_curricula.machine.messages import UserError, say
-from visual_curricula.readers.ages import age_group, is_saycam, is_saycam_name
+from visual_curricula.readers.age_groups import Ages, ages_from_names, read_ages
+from visual_curricula.readers.ages import is_saycam, is_saycam_name
 from visual_curricula.readers.cache import Cache, Decoding, cached, cached_table, choose_encoding, expected_counts
-from visual_curricula.readers.contents import status_of
-from visual_curricula.readers.edges import EDGE_SIZE, edge_ratio
+from visual_curricula.readers.complexity import BUILT_IN, read_scores
+from visual_curricula.readers.edges import EDGE_SIZE
+from visual_curricula.readers.few_frames import FewFrames
 from visual_curricula.readers.folders import DEFAULT_LIGHTING, Listing, alongside, find, scan
-from visual_curricula.readers.images import Framing, enough_memory_for, read_image, with_margin
+from visual_curricula.readers.images import Framing, with_margin
 from visual_curricula.readers.labelled import open_labelled_set
 from visual_curricula.readers.poses import PoseFile, halfway, read_poses, teleports
 from visual_curricula.readers.tables import rows_by_file
-from visual_curricula.readers.videos import SAYCAM_SHIFT, Video
+from visual_curricula.readers.videos import SAYCAM_SHIFT
 from visual_curricula.runfolder.settings import Config
+from visual_curricula.seeds import random_stream
 
 MAX_STEPS = 10**8
 HALVES = ("simple", "complex")
-SAMPLE = 24  # frames that a dry run decodes or renders
 
 
 @dataclass(frozen=True)
@@ -35,39 +38,8 @@ class Origin:
     pose_offset: float = 0.0
     pose_tolerance: float = 0.02
     format_1: bool = False  # read the folder as it was read when a run of that format began
-
-
-class FewFrames:
-    """Stands in for a Cache in a dry run: a few frames are decoded, and each stands for those after it."""
-
-    digest = "not measured in a dry run"
-    keys = np.zeros(0, np.uint64)
-
-    def __init__(self, listing: Listing, decoding: Decoding) -> None:
-        self.private = status_of(listing).private
-        counts = expected_counts(listing, decoding.fps)
-        self.files = np.repeat(np.arange(len(counts)), counts)
-        names, of_file = listing.recordings()
-        groups = np.array([age_group(name)[0] or "" for name in names])[of_file[self.files]]
-        spread = np.linspace(0, len(self.files), SAMPLE, endpoint=False).astype(np.int64)
-        self.rows = np.union1d(spread, 1 + np.flatnonzero(groups[1:] != groups[:-1])[: 4 * SAMPLE])
-        self.frames = []
-        for row in self.rows:
-            path = listing.root / listing.names[self.files[row]]
-            if listing.videos:  # near the start, since a video cannot be entered at any frame
-                start = min((row - np.searchsorted(self.files, self.files[row])) / (decoding.fps or 1), row % 3)
-                picture = next(Video(path).at_rate(1, start), None)
-                picture = next(Video(path).every(1)) if picture is None else picture
-            else:
-                picture = read_image(path, decoding.framing.short_side)
-            with enough_memory_for(path):
-                self.frames.append(decoding.framing(picture))
-
-    def read(self, row: int) -> np.ndarray:
-        return self.frames[np.searchsorted(self.rows, row, "right") - 1]
-
-    def edge_ratios(self) -> np.ndarray:
-        return np.repeat([edge_ratio(frame) for frame in self.frames], np.diff([*self.rows, len(self.files)]))
+    scores: Path | None = None  # a table of each file's complexity
+    ages: Path | None = None  # a table of each file's child and age
 
 
 @dataclass(frozen=True)
@@ -83,6 +55,26 @@ class Frames:
     poses: np.ndarray | None = None  # (n, 7)
     edges: np.ndarray | None = None  # (n,)
     fingerprint: dict[str, str] = field(default_factory=dict)  # of each part in use, by content
+    complexity: np.ndarray | None = None  # (n,) by which the halves are told apart; by default, `edges`
+    ages: Ages | None = None  # (n,) by default, from the recordings' names
+
+    def __post_init__(self) -> None:
+        if self.complexity is None:
+            object.__setattr__(self, "complexity", self.edges)
+
+    @cached_property
+    def _ages(self) -> Ages:
+        return self.ages or ages_from_names(self.recordings)[self.recording]
+
+    @property
+    def age_groups(self) -> np.ndarray:
+        """(n,) g0, g1, ..., adult, or "" for a frame in no group."""
+        return self._ages.groups
+
+    @property
+    def people(self) -> np.ndarray:
+        """(n,) a number for each person. A child who was filmed at several ages can be in several groups."""
+        return self._ages.people
 
     def __len__(self) -> int:
         return len(self.recording)
@@ -124,6 +116,7 @@ class Needs:
     edges: bool = False
     poses: bool = False
     ages: bool = False
+    complexity: str | None = None  # the measure, if the run uses the simple or the complex half
 
 
 def needs_of(cfg: Config, settings: list[Any]) -> Needs:
@@ -137,10 +130,12 @@ def needs_of(cfg: Config, settings: list[Any]) -> Needs:
         )
     if any(setting.speed == 0.5 and setting.lightings != (DEFAULT_LIGHTING,) for setting in settings):
         raise UserError("in-between frames exist under the default lighting only: use whole speeds (--speeds 1 2 4)")
+    complexity = cfg.complexity_by if any(setting.subset in HALVES for setting in settings) else None
     return Needs(
         lightings=tuple(name for name in cfg.lightings[1:] if name in lightings),
         between=any(setting.speed == 0.5 for setting in settings),
-        edges=cfg.match_edges or any(setting.subset in HALVES for setting in settings),
+        edges=cfg.match_edges or complexity == "edges",
+        complexity=complexity,
         poses=cfg.needs_poses,
         ages=any(setting.subset not in ("all", *HALVES) for setting in settings),
     )
@@ -169,9 +164,8 @@ def load_frames(cfg: Config, origin: Origin, listing: Listing, needs: Needs, dry
         count = int(expected_counts(listing, cfg.fps).sum())
         cfg = replace(cfg, cache_encoding=choose_encoding(count * versions, cfg.frame_size))
 
-    pose_file = PoseFile(origin.poses, origin.pose_offset, origin.pose_tolerance) if origin.poses else None
     is_clock_hidden = cfg.rotate == 180 and not origin.format_1 and all(map(is_saycam_name, listing.names))
-    frames = _open_frames(cfg, listing, needs, pose_file, dry_run, SAYCAM_SHIFT if is_clock_hidden else 0.0)
+    frames = _open_frames(cfg, origin, listing, needs, dry_run, SAYCAM_SHIFT if is_clock_hidden else 0.0)
     if cfg.steps_per_epoch is None:
         cfg = replace(cfg, steps_per_epoch=max(len(frames) // cfg.batch_size, 1))
     if cfg.steps > MAX_STEPS:
@@ -179,13 +173,14 @@ def load_frames(cfg: Config, origin: Origin, listing: Listing, needs: Needs, dry
     return cfg, frames
 
 
-def _open_frames(
-    cfg: Config, listing: Listing, needs: Needs, pose_file: PoseFile | None, dry_run: bool, shift: float
-) -> Frames:
+def _open_frames(cfg: Config, origin: Origin, listing: Listing, needs: Needs, dry_run: bool, shift: float) -> Frames:
     """Check all that is quick to check, and only then decode."""
     recordings, of_file = listing.recordings()
-    if needs.ages:
-        _check_ages(listing.root, recordings)
+    ages = read_ages(listing, origin.ages, cfg.age_groups, expected_counts(listing, cfg.fps)) if needs.ages else None
+    scores = _scores(listing, needs.complexity, origin.scores) if needs.complexity else None
+    if needs.complexity == "motion":
+        _require_neighbours(listing.root, recordings, np.repeat(of_file, expected_counts(listing, cfg.fps)))
+    pose_file = PoseFile(origin.poses, origin.pose_offset, origin.pose_tolerance) if origin.poses else None
     poses = _poses(listing, needs, pose_file)
     listings = {DEFAULT_LIGHTING: listing}
     for name in needs.lightings:
@@ -195,15 +190,28 @@ def _open_frames(
     def store(files: Listing, size: int, encoding: str | None) -> Cache | FewFrames:
         framing = Framing(size, with_margin(size) if files.videos else size, cfg.rotate or 0, shift=shift)
         decoding = Decoding(framing, encoding or "raw", cfg.fps if files.videos else None)
-        return FewFrames(files, decoding) if dry_run else cached(files, decoding)
+        groups = ages.groups if ages and files is not between else None
+        return FewFrames(files, decoding, groups) if dry_run else cached(files, decoding)
 
     edges = None
     if needs.edges and not listing.videos and (table := find(listing.root, "edges.csv")):
         edges = cached_table(table, listing.names, "edges", lambda: _read_edges(table, listing.names))
     pixels = {name: store(files, cfg.frame_size, cfg.cache_encoding) for name, files in listings.items()}
     if needs.edges and edges is None:
-        edges = store(listing, EDGE_SIZE, "edges").edge_ratios()
+        edges = store(listing, EDGE_SIZE, "edges").measurements()
     between_pixels = store(between, cfg.frame_size, cfg.cache_encoding) if between else None
+
+    base = pixels[DEFAULT_LIGHTING]
+    recording, complexity = of_file[base.files], None
+    if needs.complexity == "detail":
+        complexity = store(listing, EDGE_SIZE, "detail").measurements()
+    elif needs.complexity == "motion":
+        _require_neighbours(listing.root, recordings, recording)  # again, since a video's header can be wrong
+        complexity = base.motion(recording)
+    elif needs.complexity == "random":
+        complexity = random_stream(cfg.seed, "complexity").random(len(recording))
+    elif scores is not None:
+        complexity = scores[base.files]
 
     fingerprint = {
         "frames" if name == DEFAULT_LIGHTING else f"lightings/{name}": pixels[name].digest for name in pixels
@@ -213,22 +221,58 @@ def _open_frames(
     if between_pixels:
         fingerprint["between"] = between_pixels.digest
     for name, values in (("poses", poses), ("edges", edges)):
-        if values is not None:  # rounded, as a spreadsheet might; + 0.0 makes -0.0 the same as 0.0
-            fingerprint[name] = bytes_digest((values.round(6) + 0.0).tobytes())
-    recording = of_file[pixels[DEFAULT_LIGHTING].files]
+        if values is not None:
+            fingerprint[name] = _numbers_digest(values)
+    if complexity is not None and needs.complexity != "random":  # which follows from the seed, and not from the data
+        fingerprint[f"complexity by {needs.complexity}"] = digest(("complexity", _numbers_digest(complexity)))
+    if ages and (origin.ages or cfg.age_groups):  # the files' names, which otherwise give the groups, count already
+        fingerprint["ages"] = _numbers_digest(np.c_[np.nan_to_num(ages.months, nan=-1, posinf=-2), ages.people])
     rate = cfg.fps if listing.videos else cfg.source_fps
-    return Frames(recordings, recording, rate, pixels, between_pixels, between_row, poses, edges, fingerprint)
+    frame_ages = ages[base.files] if ages else None
+    return Frames(
+        recordings,
+        recording,
+        rate,
+        pixels,
+        between_pixels,
+        between_row,
+        poses,
+        edges,
+        fingerprint,
+        complexity,
+        frame_ages,
+    )
 
 
-def _check_ages(root: Path, recordings: list[str]) -> None:
-    ageless = [name for name in recordings if age_group(name)[0] is None]
-    if len(ageless) == len(recordings):
+def _numbers_digest(values: np.ndarray) -> str:
+    """They are rounded, as a spreadsheet might round them. Adding 0.0 makes -0.0 the same as 0.0."""
+    return bytes_digest((values.round(6) + 0.0).tobytes())
+
+
+def _scores(listing: Listing, measure: str, table: Path | None) -> np.ndarray | None:
+    """Each file's score, if the measure is a column of the user's table."""
+    if measure in BUILT_IN:
+        if table:
+            raise UserError(
+                f"{measure} is a built-in measure, so {table} would not be read: give --complexity-by the name of "
+                f"one of its columns, other than {', '.join(BUILT_IN)}"
+            )
+        return None
+    if table is None:
         raise UserError(
-            f"{root} says nothing of ages: name each person's folder as Homeview does (008MS is 8 weeks, "
-            "BR an adult), or the videos as SAYCam does (S_20130417_0600_01.mp4 is 6 months)"
+            f"--complexity-by {measure} is none of {', '.join(BUILT_IN)}. For scores of your own, "
+            f"give --scores a table with the columns file,{measure}"
         )
-    if ageless:
-        say(f"note: {len(ageless):,} recording(s) are in no age group and are left out, such as {root / ageless[0]}")
+    settings = ("scores", measure, listing.root.resolve().name)
+    return cached_table(table, listing.names, settings, lambda: read_scores(table, measure, listing))
+
+
+def _require_neighbours(root: Path, recordings: list[str], recording: np.ndarray) -> None:
+    if (alone := np.bincount(recording) == 1).any():
+        raise UserError(
+            f"motion is the change from one frame to the next, but {root / recordings[alone.argmax()]} gives a single "
+            f"frame ({alone.sum():,} such recording(s) in all): leave those out, or choose another --complexity-by"
+        )
 
 
 def _read_edges(path: Path, names: list[str]) -> np.ndarray:

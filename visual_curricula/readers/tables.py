@@ -1,12 +1,18 @@
-"""Text tables as people and spreadsheets save them: poses, edge ratios and label lists."""
+"""Text tables as people and spreadsheets save them: poses, scores, ages and label lists."""
 
 import csv
 import math
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from visual_curricula.machine.messages import UserError
+
+Row = tuple[int, list[str]]  # a line's number, and its cells
+Column = str | tuple[str, ...]  # a name, or several that the column may have, in order of preference
 
 
 def read_lines(path: Path) -> list[str]:
@@ -16,14 +22,14 @@ def read_lines(path: Path) -> list[str]:
         raise UserError(f"{path} is not UTF-8 text ({error.reason}): save it again as UTF-8") from None
 
 
-def read_table(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+def read_table(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
     """(line number, cells of `columns`) for each row below the first line that names them all.
 
     The separator, the columns' order and letter case, other columns and empty rows make no difference.
     """
     lines = read_lines(path)
-    start, separator, header = _header(path, lines, columns)
-    places = [header.index(_column_key(column)) for column in columns]
+    start, separator, header, names = _header(path, lines, columns)
+    places = [header.index(_column_key(name)) for name in names]
     needed = max(places) + 1
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
     last = start
@@ -40,27 +46,35 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[s
         raise UserError(f"{path}, line {last + 1}: check the quotation marks ({error})") from None
 
 
+def column_names(path: Path, columns: Sequence[Column]) -> list[str]:
+    """The name under which the table has each of `columns`."""
+    return _header(path, read_lines(path), columns)[3]
+
+
 def _column_key(name: str) -> str:
-    return name.strip('#" \t').lower().replace(" ", "_")  # numpy writes a header as a comment
+    """Age (months), age_months and AgeMonths are one name. numpy writes a header after a #."""
+    return re.sub(r'[\s#"_.()\[\]-]', "", name.lower())
 
 
-def _header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The header's line number, its separator and its cells."""
-    lacking, closest = list(columns), 0
+def _header(path: Path, lines: list[str], columns: Sequence[Column]) -> tuple[int, str, list[str], list[str]]:
+    """The header's line number, its separator, its cells, and the name under which it has each of `columns`."""
+    choices = [(column,) if isinstance(column, str) else column for column in columns]
+    usual = [names[0] for names in choices]
+    lacking, closest = usual, 0
     for line, text in enumerate(lines[:100], 1):
         for separator in ",;\t| ":
             cells = next(csv.reader([text.removeprefix("# ")[:100_000]], delimiter=separator, skipinitialspace=True))
             header = [_column_key(cell) for cell in cells]
-            absent = [column for column in columns if _column_key(column) not in header]
-            if not absent:
-                if twice := [column for column in columns if header.count(_column_key(column)) > 1]:
+            found = [next((name for name in names if _column_key(name) in header), "") for names in choices]
+            if all(found):
+                if twice := [name for name in found if header.count(_column_key(name)) > 1]:
                     raise UserError(f"{path}, line {line}: two columns are named {twice[0]}")
-                return line, separator, header
-            if len(absent) < len(lacking):
-                lacking, closest = absent, line
+                return line, separator, header, found
+            if found.count("") < len(lacking):
+                lacking, closest = [name for name, present in zip(usual, found, strict=True) if not present], line
     if closest:
-        raise UserError(f"{path}, line {closest}: the header lacks {', '.join(lacking)}; it needs {','.join(columns)}")
-    raise UserError(f"{path} has no header line with the columns {','.join(columns)}, or is not UTF-8 text")
+        raise UserError(f"{path}, line {closest}: the header lacks {', '.join(lacking)}; it needs {','.join(usual)}")
+    raise UserError(f"{path} has no header line with the columns {','.join(usual)}, or is not UTF-8 text")
 
 
 def numbers(cells: Sequence[str], path: Path, line: int) -> list[float]:
@@ -75,6 +89,18 @@ def numbers(cells: Sequence[str], path: Path, line: int) -> list[float]:
             raise UserError(f"{path}, line {line}: expected a finite number, but found {cell or 'an empty cell'}")
         values.append(value)
     return values
+
+
+def column_of_numbers(cells: Sequence[tuple[int, str]], path: Path) -> np.ndarray:
+    """From (line number, cell) pairs. Beside a number such as 980, 1,095 may be either about 1 or about 1000."""
+    marked = [(line, cell) for line, cell in cells if "," in cell or "." in cell]
+    may_be_thousands = marked and all(re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell) for _, cell in marked)
+    if may_be_thousands and any(re.fullmatch(r"-?\d{3}", cell) for _, cell in cells):
+        raise UserError(
+            f"{path}, line {marked[0][0]}: {marked[0][1]} may have a decimal mark or a thousands separator. "
+            "Write the numbers without thousands separators, or with another number of decimals"
+        )
+    return np.array([numbers([cell], path, line)[0] for line, cell in cells])
 
 
 def file_key(name: str) -> str:

@@ -82,6 +82,8 @@ class Config:
     house_person_frames: int = 54_000  # 30 minutes, so that a group of three fills three folds
     match_edges: bool = False
     edge_target: float = 0.05
+    complexity_by: str = "edges"
+    age_groups: tuple[float, ...] = ()  # the months at which groups part
     folds: int = 1
     samples: int = 0  # evenly spaced samples that a set of frames is thinned to; 0 keeps all
     # The video study trains in three stages of equal length.
