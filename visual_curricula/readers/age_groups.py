@@ -11,7 +11,7 @@ from visual_curricula.machine.messages import UserError, say
 from visual_curricula.readers.ages import DAYS_A_MONTH, age_group, age_in_name
 from visual_curricula.readers.folders import Listing
 from visual_curricula.readers.matching import FILE_COLUMNS, match_rows
-from visual_curricula.readers.tables import column_names, column_of_numbers, read_table
+from visual_curricula.readers.tables import Row, column_names, column_of_numbers, read_table
 
 CHILD_COLUMNS = (
     *("child", "child_id", "child_name", "subject_id", "subject", "subj", "participant", "participant_id"),
@@ -78,24 +78,39 @@ def read_ages(listing: Listing, table: Path | None, limits: Sequence[float], cou
 
 def _read_table(path: Path, listing: Listing) -> tuple[np.ndarray, np.ndarray]:
     """Each file's age in months, and its person's number."""
-    columns = column_names(path, [FILE_COLUMNS, CHILD_COLUMNS, tuple(AGE_COLUMNS)])
-    rows, row_of_file = match_rows(path, list(read_table(path, columns)), listing)
-    months, with_number = np.full(len(rows), np.nan), {}
-    for index, (line, (name, child, age)) in enumerate(rows):
-        if age.lower() in UNKNOWN_AGES:
-            continue
-        if not child:
-            raise UserError(f"{path}, line {line}: {name} has no child. Fill in the column {columns[1]}")
-        if age.lower() == "adult":
-            months[index] = np.inf
-        else:
-            with_number[index] = line, age
-    # Rounded, so that 0.7 years is not a hair under the 8.4 months at which a group may begin.
-    months[list(with_number)] = (column_of_numbers(list(with_number.values()), path) * AGE_COLUMNS[columns[2]]).round(6)
+    files, children, ages = column_names(path, [FILE_COLUMNS, CHILD_COLUMNS, tuple(AGE_COLUMNS)])
+    rows, row_of_file = match_rows(path, list(read_table(path, [files[0], children[0], *ages])), listing)
+    months = {name: _months(path, rows, place, AGE_COLUMNS[name]) for place, name in enumerate(ages, 2)}
+    _require_one_age(path, rows, months)
+    for (line, (name, child, *_)), age in zip(rows, months[ages[0]], strict=True):
+        if not child and not np.isnan(age):
+            raise UserError(f"{path}, line {line}: {name} has no child. Fill in the column {children[0]}")
+    return months[ages[0]][row_of_file], _numbered([cells[1].casefold() for _, cells in rows])[row_of_file]
+
+
+def _months(path: Path, rows: list[Row], place: int, months_in_unit: float) -> np.ndarray:
+    """Each row's age, from its cell at `place`."""
+    ages = [(line, cells[place].lower()) for line, cells in rows]
+    months = np.array([np.inf if age == "adult" else np.nan for _, age in ages])
+    numeric = [index for index, (_, age) in enumerate(ages) if age not in ("adult", *UNKNOWN_AGES)]
+    # Rounded, so that 0.7 years is not just under the 8.4 months at which a group may begin.
+    months[numeric] = (column_of_numbers([ages[index] for index in numeric], path) * months_in_unit).round(6)
     if (negative := months < 0).any():
-        line, (_, _, age) = rows[negative.argmax()]
+        line, age = ages[negative.argmax()]
         raise UserError(f"{path}, line {line}: an age cannot be {age}. Leave the cell empty if the age is not known")
-    return months[row_of_file], _numbered([child.casefold() for _, (_, child, _) in rows])[row_of_file]
+    return months
+
+
+def _require_one_age(path: Path, rows: list[Row], months: dict[str, np.ndarray]) -> None:
+    """Two columns may give an age in two units, but not in two parts, as 1 year and 6 months."""
+    for fine, coarse in pairwise(sorted(months, key=AGE_COLUMNS.__getitem__)):
+        # The coarser unit may be rounded down, and people reckon a month at anything from 4 weeks to 31 days.
+        least, most = 0.9 * months[coarse] - 0.6, 1.1 * (months[coarse] + AGE_COLUMNS[coarse])
+        if (differs := (months[fine] < least) | (months[fine] > most)).any():
+            raise UserError(
+                f"{path}, line {rows[differs.argmax()][0]}: the columns {coarse} and {fine} give different ages. "
+                "Put the whole age in one column, and remove or rename the other"
+            )
 
 
 def three_equal_groups(months: np.ndarray, counts: np.ndarray) -> list[float]:

@@ -75,7 +75,7 @@ def match_rows(table: Path, rows: list[Row], listing: Listing) -> tuple[list[Row
         else:
             unmatched.append(index)
     if not candidates:
-        first = f"The first row names {rows[0][1][0]}" if rows else "The table has no rows"
+        first = f"The first row names {rows[0][1][0]!r}" if rows else "The table has no rows"
         raise UserError(
             f"no row of {table} names a file or folder in {listing.root}. {first}, and the first file is "
             f"{listing.names[0]}: name each by its path within the data folder"

@@ -46,9 +46,10 @@ def read_table(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
         raise UserError(f"{path}, line {last + 1}: check the quotation marks ({error})") from None
 
 
-def column_names(path: Path, columns: Sequence[Column]) -> list[str]:
-    """The name under which the table has each of `columns`."""
-    return _header(path, read_lines(path), columns)[3]
+def column_names(path: Path, columns: Sequence[tuple[str, ...]]) -> list[list[str]]:
+    """For each of `columns`, all of its names that the table has."""
+    header = _header(path, read_lines(path), columns)[2]
+    return [[name for name in names if _column_key(name) in header] for names in columns]
 
 
 def _column_key(name: str) -> str:
@@ -86,7 +87,10 @@ def numbers(cells: Sequence[str], path: Path, line: int) -> list[float]:
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
-            raise UserError(f"{path}, line {line}: expected a finite number, but found {cell or 'an empty cell'}")
+            raise UserError(
+                f"{path}, line {line}: expected a finite number, but found {cell or 'an empty cell'}. "
+                "Write it as in -1250.75, with no unit and no thousands separator"
+            )
         values.append(value)
     return values
 
