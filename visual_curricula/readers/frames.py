@@ -57,6 +57,7 @@ class Frames:
     fingerprint: dict[str, str] = field(default_factory=dict)  # of each part in use, by content
     complexity: np.ndarray | None = None  # (n,) by which the halves are told apart; by default, `edges`
     ages: Ages | None = None  # (n,) by default, from the recordings' names
+    labels: np.ndarray | None = None  # each recording's class, for a learner that needs them
 
     def __post_init__(self) -> None:
         if self.complexity is None:
