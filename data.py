@@ -21,7 +21,6 @@ from visual_curricula.machine.hardware import CPU, to_device
 from visual_curricula.machine.messages import UserError
 from visual_curricula.machine.threads import in_order
 from visual_curricula.readers import frames as reader
-from visual_curricula.readers.ages import age_group
 from visual_curricula.readers.folders import Listing, scan
 from visual_curricula.readers.frames import HALVES, Frames, Origin
 from visual_curricula.readers.labelled import open_labelled_set
@@ -30,13 +29,16 @@ from visual_curricula.seeds import random_stream
 from visual_curricula.views import augment
 from visual_curricula.views.batch import Batch, Drawn
 from visual_curricula.views.factors import change_frames, change_picture
+from visual_curricula.views.resident import ResidentFrames
 
 FOLD_SECONDS = 30 * 60
 LARGEST_TORCH_VIEW = 48  # on a CPU, OpenCV is the faster above this size
 
 
 def origin_of(args: argparse.Namespace, format_1: bool = False) -> Origin:
-    return Origin(args.data, args.pattern, args.poses, args.pose_offset, args.pose_tolerance, format_1)
+    return Origin(
+        args.data, args.pattern, args.poses, args.pose_offset, args.pose_tolerance, format_1, args.scores, args.ages
+    )
 
 
 def list_files(cfg: Config, origin: Origin, dry_run: bool = False) -> Listing:
@@ -88,27 +90,27 @@ def people_of(frames: Frames, subset: str, seed: int) -> np.ndarray:
     """(n,) bool: the frames of an age group, or of three people from each group."""
     if subset in ("all", *HALVES):
         return np.ones(len(frames), dtype=bool)
-    groups, people = map(np.array, zip(*map(age_group, frames.recordings), strict=True))
+    groups, people = frames.age_groups, frames.people
     if subset != "random":
         if subset not in groups:
             raise UserError(f"the data has nobody in the group {subset}: docs/data.md lists each group's ages")
-        return (groups == subset)[frames.recording]
-    chosen: list[str] = []
-    for group in ("g0", "g1", "g2", "adult"):
+        return groups == subset
+    chosen = np.zeros(len(frames), dtype=bool)
+    for group in filter(None, np.unique(groups).tolist()):
         members = np.unique(people[groups == group])
         if len(members) < 3:
             raise UserError(f"the random order takes 3 people from each group, but {group} has {len(members)}")
-        chosen += list(random_stream(seed, f"people {group}").permutation(members)[:3])
-    return np.isin(people, chosen)[frames.recording]
+        chosen |= (groups == group) & np.isin(people, random_stream(seed, f"people {group}").permutation(members)[:3])
+    return chosen
 
 
 def half_of(frames: Frames, subset: str) -> np.ndarray:
     """(n,) bool: the simple or the complex half, by rank, so that ties cannot unbalance them."""
     if subset not in HALVES:
         return np.ones(len(frames), dtype=bool)
-    assert frames.edges is not None
+    assert frames.complexity is not None
     simple = np.zeros(len(frames), dtype=bool)
-    simple[np.argsort(frames.edges, kind="stable")[: len(frames) // 2]] = True
+    simple[np.argsort(frames.complexity, kind="stable")[: len(frames) // 2]] = True
     return simple if subset == "simple" else ~simple
 
 
@@ -267,6 +269,7 @@ class Loader:
         self.rows = rows or processes.own_rows(cfg.batch_size)
         self.opencv = device.type == "cpu" and self.cfg.image_size > LARGEST_TORCH_VIEW
         self.waited = 0.0  # seconds, for the last batch
+        self.resident: ResidentFrames | None = None  # if set, frames are taken from the device's memory and not read
 
     def batches(self, steps: Iterable[int], workers: int = 0) -> Iterator[Batch]:
         asked = time.monotonic()
@@ -288,6 +291,9 @@ class Loader:
         keys = (ticks * len(drawn.setting.lightings) + lighting) * cfg.batch_size + which_setting
         _, firsts, source = np.unique(keys, return_index=True, return_inverse=True)
         settings = [drawn.sample_settings[i] for i in sample[firsts]]
+        if self.resident:
+            rows_held = self.resident.rows(ticks[firsts], lighting[firsts], drawn.setting.lightings)
+            return step, drawn, draws, torch.from_numpy(rows_held), source, settings
         side, rows = (cfg.image_size, len(places)) if self.opencv else (cfg.frame_size, len(firsts))
         pixels = torch.empty(rows, side, side, 3, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
         out = pixels.numpy()
@@ -306,7 +312,10 @@ class Loader:
     ) -> Batch:
         cfg, device = self.cfg, self.device
         if not self.opencv:
-            frames, matrices = change_frames(to_device(pixels, device).permute(0, 3, 1, 2), settings)
+            pixels = to_device(pixels, device)
+            if self.resident:
+                pixels = self.resident.pixels.index_select(0, pixels)
+            frames, matrices = change_frames(pixels.permute(0, 3, 1, 2), settings)
             pixels = augment.torch_views(frames, draws, cfg.image_size, matrices, source)
         views = augment.normalise(pixels, cfg.augment).unflatten(0, (len(drawn.ticks), -1))
         poses, recordings = self.frames.poses_at(drawn.ticks[0]), self.frames.recording[drawn.ticks[0] // 2]

@@ -11,7 +11,7 @@ from visual_curricula.flags import refuse_first, spelled
 from visual_curricula.machine.messages import UserError
 from visual_curricula.runfolder.settings import FIELDS, VIDEO_SAMPLES, Augment, Config, Protocol, from_plain
 
-PRESETS = ("paper", "demo", "smoke")
+PRESETS = ("paper", "lab", "demo", "smoke")
 PROTOCOLS = {
     "sgd": Protocol("sgd", epochs=50, batch_size=256, lr=30.0, drops=(30 / 50, 40 / 50), drop=0.1),  # Appendix A.1
     "adam": Protocol("adam", epochs=25, batch_size=256, lr=5e-4, drops=(23 / 25, 24 / 25), drop=0.2),  # A.2
@@ -75,7 +75,27 @@ PAPER: dict[str, Recipe] = {
     ),
 }
 
-# The small presets change the published recipe: first as the learner's family, then as the learner.
+# The other presets change the published recipe: first as the learner's family, then as the learner.
+_LAB: Recipe = dict(
+    image_size=112, frame_size=128, house_steps=32_768, house_person_frames=6000, probe="quick", batch_size=256,
+)
+LAB_IMAGE: Recipe = _LAB | dict(arch="resnet18", epochs=200, steps_per_epoch=100, bn_groups=4, moco_k=4096)
+LAB_VIDEO: Recipe = _LAB | dict(
+    arch="vit-medium", steps_per_epoch=600, folds=1, samples=0, lag=(0.5, 2.0),
+    stage_lr=(1.0, 1.0, 1.0), stage_fold=False, stage_reset=False, stage_ema=False,
+)
+LAB: dict[str, Recipe] = {
+    "moco": dict(lr=0.06, wd=5e-4),
+    "temp-moco": dict(lr=0.06, wd=5e-4),
+    "ess": dict(lr=0.06, wd=5e-4),
+    "byol": dict(lr=0.06, steps_per_epoch=60),
+    "simclr": dict(steps_per_epoch=75, warmup_epochs=2.0, moco_t=0.2),
+    "mae": dict(steps_per_epoch=150, lr=6e-4, warmup_epochs=2.0),
+    "supervised": dict(wd=5e-4, steps_per_epoch=150),
+    "simclr-tt": dict(arch="resnet18", steps_per_epoch=500, lr=0.06),
+    "jepa-tt": dict(batch_size=128, optimizer="adamw", lr=5e-4, wd=0.05, warmup_epochs=1.0),
+    "videomae": dict(batch_size=128, optimizer="adamw", lr=6e-4, wd=0.05, warmup_epochs=1.0, clip_frames=8, fps=5.0),
+}
 _SMALL: Recipe = dict(image_size=32, house_steps=4096, house_person_frames=1200, probe="quick")
 DEMO_IMAGE: Recipe = _SMALL | dict(
     arch="small", frame_size=64, epochs=200, steps_per_epoch=8, batch_size=96, lr=0.06, wd=5e-4,
@@ -91,7 +111,7 @@ DEMO: dict[str, Recipe] = {
         augment=replace(MOCO_V2, blur_p=0.0), optimizer="adamw", lr=3e-3, wd=0.05, warmup_epochs=0.0, bn_groups=2,
         moco_t=0.2,
     ),
-    "mae": dict(arch="vit-small-mae", frame_size=40, batch_size=64, lr=2e-3, warmup_epochs=5.0),
+    "mae": dict(frame_size=40, batch_size=64, lr=2e-3, warmup_epochs=5.0),
     "supervised": dict(
         augment=Augment(crop=0.35, flip_p=0.5), frame_size=40, optimizer="adamw", lr=3e-3, wd=0.05, bn_groups=2,
     ),
@@ -155,14 +175,22 @@ def is_video(learner: str) -> bool:
 
 
 def recipe_at(learner: str, preset: str) -> Recipe:
-    """A small preset changes the settings that the published recipe has, and adds none of a learner's own."""
+    """Another preset changes the settings that the published recipe has, and adds none of a learner's own."""
     published = {name: value for name, value in PAPER[learner].items() if name != "model" and value is not None}
     if preset == "paper":
         return published
-    if unknown := [name for name in DEMO.get(learner, {}) if name not in (*FIELDS, *published)]:
-        raise UserError(f"the demo recipe of {learner} sets {unknown[0]}, which its published recipe does not have")
-    changes = {"augment": replace(published["augment"], blur_p=0.0)}  # a pixel's worth of blur is too much at 32 px
-    changes |= (DEMO_VIDEO if is_video(learner) else DEMO_IMAGE) | DEMO.get(learner, {})
+    of_learner = (LAB if preset == "lab" else DEMO).get(learner, {})
+    if unknown := [name for name in of_learner if name not in (*FIELDS, *published)]:
+        raise UserError(f"the {preset} recipe of {learner} sets {unknown[0]}, which its published recipe does not have")
+    if preset == "lab":
+        changes = dict(LAB_VIDEO if is_video(learner) else LAB_IMAGE)
+    else:  # a pixel's worth of random blur is too much at 32 px
+        changes = (DEMO_VIDEO if is_video(learner) else DEMO_IMAGE) | dict(
+            augment=replace(published["augment"], blur_p=0.0)
+        )
+    if published["arch"].startswith("vit-") and not is_video(learner):  # a transformer on images stays one
+        changes["arch"] = "vit-medium" if preset == "lab" else "vit-small-mae"
+    changes |= of_learner
     if preset == "smoke":
         changes |= SMOKE | dict(fps=published.get("fps", Config.fps))
     return published | {name: value for name, value in changes.items() if applies(name, published)}

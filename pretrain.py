@@ -50,7 +50,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--window", type=ranged(float, 0, 1), nargs=2, metavar=("A", "B"),
         help="the mode fills this share of the run, and the neutral setting the rest")
     add("--preset", choices=presets.PRESETS,
-        help="paper: the published recipe (default with --data); demo: minutes (default without); smoke: seconds")
+        help="paper: the published recipe (default with --data); lab: minutes on a GPU; demo: minutes on a laptop "
+             "(default without --data); smoke: seconds")
     add("--seed", type=ranged(int, 0, 2**31 - 1), default=0)
     add("--out", type=flags.path, help="the run folder; default: under runs/, named after the experiment")
     add("--afresh", action="store_true", help="set aside the run that --out holds, and start again")
@@ -272,7 +273,7 @@ def checked_run(
     if refuse_unused and not stored:
         refuse_unused_flags(args, planned, listing.videos, unread)
     if args.data and not stored:
-        checks.check_files(planned, listing, curricula.developmental(planned), args.film)
+        checks.check_files(planned, listing, curricula.developmental(planned), bool(args.ages), args.film)
     cfg, frames = data.load(planned, origin, args.dry_run, listing)
 
     if not origin.format_1:
@@ -401,6 +402,7 @@ def train_and_log(device: torch.device, args: argparse.Namespace, run: Path, cfg
     from visual_curricula.machine import hardware, processes, threads
     from visual_curricula.nets.encoders import compile_encoders
     from visual_curricula.runfolder.log import RunLog
+    from visual_curricula.views.resident import ResidentFrames, fits_on_gpu
 
     learner, optimizer = prepare(cfg, device)
     worth_compiling = device.type == "cuda" and cfg.preset == "paper" and cfg.steps >= 2000  # it takes a minute or two
@@ -408,6 +410,8 @@ def train_and_log(device: torch.device, args: argparse.Namespace, run: Path, cfg
         compile_encoders(learner)
     log = RunLog(run, cfg, frames, learner, optimizer)
     loader = data.Loader(cfg, frames, device)
+    if fits_on_gpu(cfg, frames, device):
+        loader.resident = ResidentFrames(frames, device)
     workers = (
         threads.default_workers(device.type, processes.on_this_machine()) if args.workers is None else args.workers
     )
@@ -415,7 +419,7 @@ def train_and_log(device: torch.device, args: argparse.Namespace, run: Path, cfg
     precision, kept_epochs = args.precision or hardware.pick_precision(device), curricula.kept_epochs(cfg)
 
     asked_to_stop = threading.Event()
-    with processes.on_stop_signal(asked_to_stop.set):
+    with processes.on_stop_signal(asked_to_stop.set), log.checkpoints:
         for batch, measures in train(cfg, learner, optimizer, batches, precision):
             log.add_step(batch, measures, loader.waited)
             is_last = log.step == cfg.steps
@@ -434,6 +438,7 @@ def train_and_log(device: torch.device, args: argparse.Namespace, run: Path, cfg
             if stop or save or is_last:
                 log.save_checkpoint()
             if stop and not is_last:
+                log.checkpoints.wait()
                 processes.barrier()  # the others wait until the checkpoint is whole
                 raise Stopped
     log.finish()

@@ -218,6 +218,30 @@ def test_colour_is_refused_on_grey_pictures_and_labels_on_a_folder_without_class
         pretrain.main(["--learner", "supervised", "--curriculum", "lighting", "--out", str(tmp_path / "run")])
 
 
+@pytest.mark.parametrize("measure", ["detail", "motion", "random", "mine"])
+def test_complexity_by_another_measure_orders_the_frames_by_it_and_its_seeds_can_be_averaged(measure, film, tmp_path):
+    rows = [f"{name}/{i}.png,{-i}" for name in "ab" for i in range(64)]
+    (tmp_path / "scores.csv").write_text("\n".join(["file,mine", *rows]))
+    flags = f"--curriculum complexity --complexity-by {measure}" + f" --scores {tmp_path}/scores.csv" * (
+        measure == "mine"
+    )
+    log = train(tmp_path, film, flags + " --steps-per-epoch 4")
+    first = runs.read_config(tmp_path / "run")
+    train(tmp_path, film, flags + " --steps-per-epoch 4 --seed 1 --afresh")
+    second = runs.read_config(tmp_path / "run")
+    assert (first["code"], first["data"]) == (second["code"], second["data"])
+    gain = np.mean([line["sharpness"] for line in log[6:]]) / np.mean([line["sharpness"] for line in log[:6]])
+    assert gain > 1.5 if measure == "detail" else measure == "motion" or 0.7 < gain < 1.4
+
+
+def test_an_ages_table_gives_as_many_stages_as_groups(film, tmp_path):
+    rows = [f"{name}/{i}.png,{name},{3 + i // 16 * 6}" for name in "ab" for i in range(64)]
+    (tmp_path / "ages.csv").write_text("\n".join(["file,child,age_months", *rows]))
+    log = train(tmp_path, film, f"--curriculum age --ages {tmp_path}/ages.csv --age-groups 6 12 18")
+    assert [line["subsets"] for line in log[::3]] == [{f"g{group}": 1} for group in range(4)]
+    assert sorted(path.stem for path in tmp_path.glob("run/encoders/*")) == ["epoch-0003", "epoch-0006", "epoch-0009"]
+
+
 def test_each_strength_of_the_augmentation_has_a_flag():
     flags = "crop 0.5 jitter 0.6 brightness 0.1 contrast 0.2 saturation 0.3 hue 0.05 grey 0 blur 0.7 flip 0 rotation 9"
     words = [f"--aug-{word}" if word.isalpha() else word for word in flags.split()]

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -34,6 +35,7 @@ from visual_curricula.readers import frames
 from visual_curricula.runfolder import checkpoints, runs
 from visual_curricula.runfolder.log import RunLog, measure_views, spread
 from visual_curricula.views.batch import random_batch
+from visual_curricula.views.resident import ResidentFrames
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -181,6 +183,54 @@ def test_the_opencv_and_the_device_path_give_the_same_batch(learner, film):
     loader.opencv = False
     (by_torch,) = loader.batches([5])
     assert (by_opencv.views - by_torch.views).abs().mean() < 0.02 < by_torch.views.std() / 10
+
+
+@pytest.mark.parametrize("flags", [dict(curriculum="movement"), dict(curriculum="lighting+dvd", learner="videomae")])
+def test_frames_held_on_the_device_give_the_batches_that_reading_gives(flags, film):
+    cfg, loaded = data.load(settings(lightings=["dim", "night"], between=True, **flags), frames.Origin(film))
+    reading, holding = data.Loader(cfg, loaded), data.Loader(cfg, loaded)
+    holding.resident = ResidentFrames(loaded, torch.device("cpu"))
+    holding.frames = replace(loaded, pixels={}, between=None)
+    for read, held in zip(reading.batches(range(12)), holding.batches(range(12), 2), strict=True):
+        assert torch.equal(read.views, held.views)
+
+
+def test_steps_go_on_while_a_checkpoint_is_written_and_it_holds_the_step_that_it_names(
+    film, tmp_path, given, monkeypatch
+):
+    given.stop_at = 2
+    with pytest.raises(Stopped):
+        train(tmp_path / "stopped", film)
+    given.stop_at, save, later, written = None, checkpoints.save, threading.Event(), []
+
+    def slow(path, state):
+        if path.name == "checkpoint.pt" and state["step"] == 3:
+            assert later.wait(60), "the steps waited for the checkpoint"
+            written.append(state)
+        save(path, state)
+
+    def add_step(log, batch, *rest, add=RunLog.add_step):
+        add(log, batch, *rest)
+        if log.step == 3:
+            log.saved = -1e9  # so that a checkpoint is due
+        if log.step == 9:
+            later.set()
+
+    monkeypatch.setattr(checkpoints, "save", slow)
+    monkeypatch.setattr(RunLog, "add_step", add_step)
+    train(tmp_path / "run", film)
+    assert same_weights(written[0]["learner"], weights(tmp_path / "stopped", "checkpoint.pt")["learner"])
+    assert len(written[0]["log"]) == 3
+
+
+@pytest.mark.parametrize("learner", PAPER)
+def test_the_lab_preset_trains_each_learner_at_112_pixels_with_a_constant_rate(learner, film):
+    cfg = settings(learner, "lab", batch_size=8)
+    assert cfg.image_size == 112 and cfg.arch in ("resnet18", "vit-medium")
+    assert len({pretrain.learning_rate(cfg, step) for step in (cfg.steps // 10, cfg.steps // 2, cfg.steps - 1)}) == 1
+    cpu = torch.device("cpu")
+    ((_, measures),) = pretrain.train(cfg, *pretrain.prepare(cfg, cpu), [random_batch(cfg, cpu)], "float32")
+    assert 0 < measures["loss"] < 10
 
 
 def test_no_two_steps_or_seeds_share_their_random_views(film, tmp_path, given):

@@ -89,7 +89,7 @@ def test_halves_that_the_files_order_would_decide_are_refused(refused, tmp_path)
     rng = np.random.default_rng(0)
     for i in range(50):
         save_image(tmp_path / f"data/{i % 2}/{i}.png", scene(rng, 32, 8 if i < 20 else 1))
-    refused(tmp_path / "data", "--curriculum complexity", "6\\d% of the frames have the median edge ratio, 0")
+    refused(tmp_path / "data", "--curriculum complexity", "6\\d% of the frames have the median complexity, 0")
 
 
 def test_the_random_age_order_may_take_everybody(tmp_path):

@@ -12,7 +12,6 @@ from visual_curricula.machine.messages import UserError, say
 from visual_curricula.machine.processes import total, world
 from visual_curricula.runfolder.settings import Config
 
-
 MOMENTUM = 0.1  # of the running statistics, as in torch's batch norm
 
 

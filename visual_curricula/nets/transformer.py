@@ -25,6 +25,7 @@ SIZES = {
     "vit-base": Size(768, 12, 12, 16, narrow=384, decoder_heads=6, decoder_depth=4, predictor_depth=6),
     "vit-base-6": Size(768, 12, 6, 16, narrow=384, decoder_heads=6, decoder_depth=4, predictor_depth=6),
     "vit-base-mae": Size(768, 12, 12, 16, narrow=512, decoder_heads=16, decoder_depth=8, predictor_depth=6),
+    "vit-medium": Size(384, 6, 6, 16, narrow=192, decoder_heads=3, decoder_depth=2, predictor_depth=3),
     "vit-small-mae": Size(96, 3, 3, 4, narrow=64, decoder_heads=2, decoder_depth=1, predictor_depth=1),
     "vit-small": Size(96, 3, 2, 8, narrow=96, decoder_heads=4, decoder_depth=1, predictor_depth=1),
 }

@@ -17,7 +17,6 @@ from visual_curricula.readers.ages import require_clear_ages
 from visual_curricula.readers.folders import Listing
 from visual_curricula.readers.frames import HALVES, Frames
 from visual_curricula.readers.images import read_image
-from visual_curricula.runfolder.identity import changed_parts
 from visual_curricula.runfolder.settings import Config
 from visual_curricula.views.factors import pixel_factors
 
@@ -27,10 +26,12 @@ MOST_TIED = 0.1  # the share of the frames whose half may be decided by their or
 MOST_POSITIVE = 0.95  # of the pairs within a recording
 
 
-def check_files(cfg: Config, listing: Listing, curriculum: list[Any], vouched_film: bool) -> None:
+def check_files(cfg: Config, listing: Listing, curriculum: list[Any], has_ages: bool, vouched_film: bool) -> None:
     """What can be told before the data is decoded. `curriculum` has a Setting for each epoch, in dev's order."""
-    if any(setting.subset not in ("all", *HALVES) for setting in curriculum):
+    if not has_ages and any(setting.subset not in ("all", *HALVES) for setting in curriculum):
         require_clear_ages(listing.root, listing.recordings()[0])
+    if cfg.complexity_by == "motion" and not listing.videos:
+        require_film(listing, "--complexity-by motion", vouched_film)
     changes_speed = any(setting.speed != 1 for setting in curriculum)
     if (cfg.sample not in ("single", "same") or changes_speed) and not listing.videos:
         require_film(listing, "a change of speed" if changes_speed else cfg.learner, vouched_film)
@@ -87,7 +88,7 @@ def check_manipulation(
         values = list(
             dict.fromkeys(getattr(each, factor.name) for each in (curriculum if factor.name in of_pixels else settings))
         )
-        if values in ([factor.default], ["random"]):  # the random age order is a control, and may take everybody
+        if set(values) <= {factor.default, "random"}:  # the random age order is a control, and may take everybody
             continue
         if len(values) == 1:
             values.append(factor.default)
@@ -105,13 +106,13 @@ def check_manipulation(
 
 def require_distinct_halves(frames: Frames, dry_run: bool) -> None:
     """Frames that tie at the median go to a half by their order in the folder, which may follow their class."""
-    assert frames.edges is not None
-    below, above = np.sort(frames.edges)[len(frames) // 2 - 1 :][:2]
-    tied = float(np.mean(frames.edges == above)) if below == above else 0.0
+    assert frames.complexity is not None
+    below, above = np.sort(frames.complexity)[len(frames) // 2 - 1 :][:2]
+    tied = float(np.mean(frames.complexity == above)) if below == above else 0.0
     if tied > MOST_TIED * (3 if dry_run else 1):  # a dry run has measured only a few frames
         raise UserError(
-            f"{tied:.0%} of the frames have the median edge ratio, {above:g}, so the order of the files would decide "
-            "which are simple. Use larger pictures, or give each frame's complexity in edges.csv"
+            f"{tied:.0%} of the frames have the median complexity, {above:g}, so the order of the files would decide "
+            "which are simple. Choose another measure with --complexity-by, such as detail"
         )
 
 

@@ -145,6 +145,8 @@ def trace_views(cfg: Config, frames: Frames, make_loader: Callable) -> Trace:
     cfg = replace(cfg, seed=0)
     stores = {name: MadeUp(cfg.frame_size, version) for version, name in enumerate(frames.pixels, 1)}
     frames = replace(frames, pixels=stores, between=MadeUp(cfg.frame_size))  # type: ignore[arg-type]
+    if cfg.complexity_by == "random":  # as drawn, it depends on the run's seed
+        frames = replace(frames, complexity=np.random.RandomState(0).permutation(len(frames)))
     numbers: list[float] = []
     loader = make_loader(cfg, frames, rows=slice(4))
     for batch in loader.batches(np.linspace(0, cfg.steps - 1, 6).astype(int).tolist()):

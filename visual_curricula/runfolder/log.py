@@ -15,6 +15,7 @@ from visual_curricula.machine import processes
 from visual_curricula.machine.messages import UserError, duration, say
 from visual_curricula.readers.frames import Frames
 from visual_curricula.runfolder import checkpoints, runs
+from visual_curricula.runfolder.background import BackgroundWriter
 from visual_curricula.runfolder.curves import draw_curves
 from visual_curricula.runfolder.settings import NOT_SETTINGS, Config, differences
 from visual_curricula.views.augment import denormalise
@@ -101,6 +102,7 @@ class RunLog:
         self.writes = processes.rank() == 0
         self.step, self.totals = 0, EpochTotals()
         self.lines: list[dict[str, Any]] = []
+        self.checkpoints = BackgroundWriter()
         processes.barrier()  # until the first process has written config.json
         self.settings = {name: value for name, value in runs.read_config(run).items() if name not in NOT_SETTINGS}
         if (run / "checkpoint.pt").exists():
@@ -125,11 +127,11 @@ class RunLog:
         if self.writes:
             say(text)
 
-    def _require_finite(self, *values: Any) -> None:
+    def _require_finite(self, *values: Any, step: int | None = None) -> None:
         if not all(bool(torch.as_tensor(value).isfinite().all()) for value in values):
             kept = "The last good checkpoint is kept. " if runs.is_started(self.run) else ""
             raise UserError(
-                f"the loss or the weights became NaN or infinite by step {self.step}. {kept}"
+                f"the loss or the weights became NaN or infinite by step {step or self.step}. {kept}"
                 f"Start again in another --out with a lower --lr than {self.cfg.lr:g}"
             )
 
@@ -138,6 +140,7 @@ class RunLog:
         self.totals.add(measures | measure_views(batch, self.cfg), batch, self.frames, now - self.stepped, waited)
         self.step, self.stepped = batch.step + 1, now
         processes.exit_if_orphaned()
+        self.checkpoints.raise_if_failed()
 
     def is_progress_due(self, every_steps: int | None) -> bool:
         """By default after the first step, and then every ten seconds."""
@@ -171,12 +174,14 @@ class RunLog:
         state: dict[str, Any] = {"format": runs.FORMAT, "step": self.step, "settings": self.settings}
         state |= {"log": self.lines, "tally": self.totals.state()}
         state |= {"learner": self.learner.state_dict(), "optimizer": self.optimizer.state_dict()}
-        self._require_finite(
-            *state["tally"]["sums"].values(), *self.learner.parameters(), *self.learner.encoder.buffers()
-        )
+        self._require_finite(*state["tally"]["sums"].values())
         if self.writes:
-            checkpoints.save(self.run / "checkpoint.pt", state)
+            self.checkpoints.start(self._write_checkpoint, state)
         self.saved = time.monotonic()
+
+    def _write_checkpoint(self, state: dict[str, Any]) -> None:
+        self._require_finite(*state["learner"].values(), step=state["step"])
+        checkpoints.save(self.run / "checkpoint.pt", state)
 
     def finish(self) -> None:
         """backbone.pt comes last, since it marks a finished run."""

@@ -147,7 +147,7 @@ def torch_views(
 
 
 def _torch_crop(frames: Tensor, rows: Tensor, draws: Draws, size: int, matrices: Tensor | None) -> Tensor:
-    """(n, 3, size, size) of the frames' `rows`. The `matrices`, the crop, the resize and the flip are one matrix an axis."""
+    """(n, 3, size, size) of the frames' `rows`. Blur, crop, resize and flip are one matrix an axis."""
     n, side = len(rows), frames.shape[-1]
     is_planar = frames.is_contiguous()  # as after a pixel factor; frames from the cache have their channels last
     frames = frames.index_select(0, rows) if is_planar else frames.permute(0, 2, 3, 1).index_select(0, rows)
