@@ -171,7 +171,7 @@ def test_outlines_give_accuracy_and_error_consistency_with_the_people_among_the_
         (f"{OUTSIDE} --stimuli edges", "edges/zebra1.png", None, "not named after the categories"),
         (f"{OUTSIDE} --stimuli edges --observers answers", None, {"cat9": "cat"}, "line 2: .*cat9.* names no stimulus"),
         (f"{OUTSIDE} --stimuli edges --observers answers", None, {"cat1": "kat"}, "line 2: the answer 'kat'"),
-        (f"{OUTSIDE} --stimuli edges --observers answers", None, {}, "no trials"),
+        (f"{OUTSIDE} --stimuli edges --observers answers", None, {"cat1": ""}, "no trials with an answer"),
     ],
 )
 def test_bad_input_is_named_before_any_image_is_encoded(flags, image, answers, cause, call, tmp_path, monkeypatch):

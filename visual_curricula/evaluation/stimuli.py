@@ -81,9 +81,11 @@ def read_observers(folder: Path, stimuli: Collection[Stimulus], categories: Coll
 
 
 def _read_observer(path: Path, stimuli: set[Stimulus], categories: Collection[str]) -> dict[Stimulus, bool]:
-    correct = {}
+    correct, has_answers = {}, False
     for line, (image, answer) in read_table(path, ["imagename", "object_response"]):
         stimulus, answer = stimulus_named(image), answer.lower()
+        if not image:
+            raise UserError(f"{path}, line {line} has no imagename, so it names no stimulus: remove the line")
         if stimulus is None or stimulus not in stimuli:
             raise UserError(f"{path}, line {line}: '{image}' names no stimulus: give the shown set as --stimuli")
         if stimulus in correct:
@@ -91,8 +93,9 @@ def _read_observer(path: Path, stimuli: set[Stimulus], categories: Collection[st
         if answer not in categories and answer not in NO_ANSWER:
             raise UserError(f"{path}, line {line}: the answer '{answer}' is not na or one of {', '.join(categories)}")
         correct[stimulus] = answer == stimulus.shape
-    if not correct:
-        raise UserError(f"{path} holds no trials: remove it")
+        has_answers |= answer in categories
+    if not has_answers:
+        raise UserError(f"{path} holds no trials with an answer under object_response: fill it in or remove it")
     if len(correct) < len(stimuli):
         say(f"note: {path} has trials for {len(correct):,} of the {len(stimuli):,} stimuli, and only those count")
     return correct
