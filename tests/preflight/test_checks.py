@@ -47,7 +47,7 @@ def test_a_curriculum_too_weak_for_the_pictures_is_refused(film, refused, train,
     monkeypatch.setitem(CURRICULA, "faint", lambda epoch, cfg: Setting(blur=3 * (epoch < 6)))
     monkeypatch.setitem(CURRICULA, "idle", lambda epoch, cfg: Setting())
     refused(film, "--curriculum idle", "does nothing")
-    refused(film, "--curriculum faint", "blur = 3 and blur = 0 give")
+    refused(film, "--curriculum faint", "blur = 0 and blur = 3 give")
     assert train(film, "--curriculum faint --image-size 224 --dry-run")
 
 
@@ -90,6 +90,10 @@ def test_halves_that_the_files_order_would_decide_are_refused(refused, tmp_path)
     for i in range(50):
         save_image(tmp_path / f"data/{i % 2}/{i}.png", scene(rng, 32, 8 if i < 20 else 1))
     refused(tmp_path / "data", "--curriculum complexity", "6\\d% of the frames have the median complexity, 0")
+
+
+def test_a_factor_is_judged_by_its_extremes_wherever_they_come(film, train):
+    assert train(film, "--curriculum self-paced --window 0.2 0.8 --epochs 200 --dry-run")
 
 
 def test_the_random_age_order_may_take_everybody(tmp_path):

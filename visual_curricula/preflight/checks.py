@@ -92,10 +92,10 @@ def check_manipulation(
             continue
         if len(values) == 1:
             values.append(factor.default)
-        tried = [
-            replace(neutral, **{factor.name: values[i]})
-            for i in np.unique(np.linspace(0, len(values) - 1, 4).astype(int))
-        ]
+        if all(isinstance(value, int | float) for value in values):
+            values.sort()  # so that both extremes are tried
+        places = np.unique(np.linspace(0, len(values) - 1, 4).astype(int))
+        tried = [replace(neutral, **{factor.name: values[i]}) for i in places]
         if not has_effect(cfg, frames, make_loader, trace_under, tried):
             raise UserError(
                 f"{factor.name} = {values[0]} and {factor.name} = {values[-1]} give the model the same frames and the "
