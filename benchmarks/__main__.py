@@ -7,6 +7,7 @@ Each measurement has a process of its own. A row gives the medians of its repeat
 """
 
 import json
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -21,19 +22,23 @@ from visual_curricula.machine.threads import cores
 ROWS = {  # unit, and the ratio aimed at
     "views-224": ("pairs/s a core", 6),
     "views-blur": ("pairs/s a core", 10),
+    "views-dvd": ("pairs/s a core", 3),
+    "corruptions-32": ("images/s a core", 5),
+    "corruptions-224": ("images/s a core", 5),
     "pretrain-demo": ("pairs/s", 2),
+    "simclr-demo": ("pairs/s", 2),
     "pretrain-paper": ("pairs/s", 1),
     "pretrain-gpu": ("pairs/s", 2),
     "ess": ("pairs/s", 0.95),
     "probe": ("probes/min", 10),
     "videomae": ("clips/s", 1),
 }
-ACCURACY_ROWS = ("quality", "probe-accuracy")  # whole trainings, so they run only when named
+ACCURACY_ROWS = ("quality", "simclr-quality", "probe-accuracy")  # whole trainings, so they run only when named
 MEASURE = """
-import importlib, json, sys
+import importlib, json, os, sys
 from benchmarks.work import work_of
 row, side, name, options = json.loads(sys.argv[1])
-print(json.dumps(getattr(importlib.import_module("benchmarks." + side), name)(work_of(row), **options)))
+print(json.dumps(getattr(importlib.import_module("benchmarks." + side), name)(work_of(row, os.environ.get("BENCHMARK_PHOTOS")), **options)))
 """
 Side = tuple[str, dict[str, Any]]  # a function of ours.py or peers.py, as module.name, and its options
 
@@ -68,6 +73,13 @@ def at_its_best(row: str, function: str, options: dict[str, Any]) -> Side:
 
 def sides_of(row: str) -> dict[str, Side]:
     lightly = find_spec("lightly") is not None
+    if row.startswith("corruptions"):
+        options = {"size": int(row.partition("-")[2])}
+        return {"ours": ("ours.corruptions", options), "peer": ("peers.corruptions", options)}
+    if row == "views-dvd":
+        return {"ours": ("ours.views", {}), "peer": ("peers.views", {"lightly": False})}
+    if row == "simclr-demo":
+        return {"ours": ("ours.train", {}), "peer": at_its_best(row, "peers.train", {})}
     if row.startswith("views"):
         return {
             "ours": ("ours.views", {}),
@@ -102,7 +114,7 @@ def speed_row(row: str, repeats: int) -> dict[str, Any]:
 
 
 def accuracy_row(row: str) -> dict[str, Any]:
-    if row == "quality":
+    if row.endswith("quality"):
         ours, peer = (
             [measure(row, f"{side}.quality", {"seed": s})["rate"] for s in range(3)] for side in ("ours", "peers")
         )
@@ -116,12 +128,15 @@ def main(argv: list[str]) -> None:
     parser = flags.parser(__doc__)
     parser.add_argument("--only", nargs="+", action="extend", choices=[*ROWS, *ACCURACY_ROWS], metavar="NAME")
     parser.add_argument("--repeats", type=flags.ranged(int, 1, 100), default=3)
+    parser.add_argument("--photos", type=flags.path, help="train/ and val/ for the simclr rows; default: the house")
     args = parser.parse_args(argv)
+    if args.photos:
+        os.environ["BENCHMARK_PHOTOS"] = str(args.photos.absolute())  # for the processes that measure
     lacks = {
         "pretrain-gpu": python("import torch; print(torch.cuda.is_available())") != "True" and "a GPU",
         "videomae": not find_spec("transformers") and "transformers",
-        "quality": not find_spec("lightly") and "lightly",
     }
+    lacks |= dict.fromkeys(["quality", "simclr-demo", "simclr-quality"], not find_spec("lightly") and "lightly")
     table = [f"{'row':16}{'ours':>10}{'peer':>10}{'ratio':>8}{'target':>8}{'stock':>10}  unit"]
     for row in args.only or ROWS:
         if lacks.get(row):

@@ -90,9 +90,12 @@ def pairs(out: Path) -> Iterator[dict]:
     for learner in PAPER:
         rates = {}
         for curriculum in CURRICULA:
+            if PAPER[learner].get("needs_labels") and curriculum in ("movement", "lighting", "age"):
+                continue
             run, data = out / f"{learner}-{curriculum}", people if curriculum == "age" else walk
             words = f"--preset demo --learner {learner} --curriculum {curriculum} --epochs 10 --steps-per-epoch 2"
-            results_of(pretrain, *words.split(), "--data", data, "--out", run)
+            data_flags = [] if PAPER[learner].get("needs_labels") else ["--data", data]
+            results_of(pretrain, *words.split(), *data_flags, "--out", run)
             rates[curriculum] = round(harmonic_mean(line["pairs_per_s"] for line in runs.read_log(run)[1:]))
         yield {"name": "pairs", "learner": learner, **rates}
 

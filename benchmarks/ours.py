@@ -5,7 +5,6 @@ import io
 import json
 import tempfile
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -19,6 +18,7 @@ import data
 import linear_eval
 import models
 import pretrain
+from benchmarks import corruptions as corruption_timing
 from benchmarks.work import Work
 from curricula import with_stages
 from visual_curricula.machine import hardware
@@ -39,16 +39,18 @@ def results_of(script: Any, *args: object) -> list[dict]:
 def views(work: Work) -> dict[str, float]:
     torch.set_num_threads(1)
     hardware.tune(torch.device("cpu"))
-    cfg = replace(work.cfg, curriculum="blur" if work.blur else "none", mode="early" if work.blur else "dev")
+    cfg = replace(work.cfg, curriculum="blur", mode="early") if work.blur else work.cfg
     origin = frames.Origin(work.folder())
     loader = data.Loader(*data.load(with_stages(cfg, [], between=False), origin))
     return {"rate": work.rate(loader.batches(count()))}
 
 
-def train(work: Work, learner: str = "moco") -> dict[str, float]:
+def train(work: Work, learner: str | None = None) -> dict[str, float]:
     """pretrain.py itself. The rate is its own log's, after the warm-up."""
     cfg, per_epoch = work.cfg, np.gcd(work.warm_up, work.steps)
-    flags = f"--learner {learner} --preset {cfg.preset} -b {cfg.batch_size} --moco-k {cfg.own['moco_k']} --nproc 1"
+    flags = f"--learner {learner or cfg.learner} --preset {cfg.preset} -b {cfg.batch_size} --nproc 1"
+    if "moco_k" in cfg.own:
+        flags += f" --moco-k {cfg.own['moco_k']}"
     flags += (
         f" --device {work.device} --steps-per-epoch {per_epoch} --epochs {(work.warm_up + work.steps) // per_epoch}"
     )
@@ -82,16 +84,21 @@ def videomae(work: Work) -> dict[str, float]:
     return {"rate": work.rate(pretrain.train(work.cfg, learner, optimizer, batches, hardware.pick_precision(device)))}
 
 
-def demo_runs(seeds: int) -> Iterator[Path]:
-    """MoCo at the demo preset, trained once and kept in the cache."""
-    for seed in range(seeds):
-        run = cache_root() / "benchmarks" / f"moco-{seed}"
-        results_of(pretrain, "--seed", seed, "--out", run)
-        yield run
+def demo_run(work: Work, seed: int) -> Path:
+    """The work's learner at the demo preset, trained once and kept in the cache."""
+    run = cache_root() / "benchmarks" / f"{work.cfg.learner}-{work.data.name if work.data else 'house'}-{seed}"
+    results_of(
+        pretrain, "--learner", work.cfg.learner, "--preset", "demo", "--seed", seed, "--out", run, *data_flags(work)
+    )
+    return run
+
+
+def data_flags(work: Work) -> list[object]:
+    return ["--data", work.data] if work.data else []
 
 
 def probe(work: Work, views: int = 5) -> dict[str, Any]:
-    encoders = list(demo_runs(PROBED))
+    encoders = [demo_run(work, seed) for seed in range(PROBED)]
     for stored in (path for run in encoders for path in run.glob("eval/timed.*")):
         stored.unlink()
     started = time.perf_counter()
@@ -101,4 +108,8 @@ def probe(work: Work, views: int = 5) -> dict[str, Any]:
 
 
 def quality(work: Work, seed: int) -> dict[str, float]:
-    return {"rate": results_of(linear_eval, list(demo_runs(seed + 1))[seed])[0]["top1"]}
+    return {"rate": results_of(linear_eval, demo_run(work, seed), *data_flags(work))[-1]["top1"]}
+
+
+def corruptions(work: Work, size: int) -> dict[str, Any]:
+    return corruption_timing.ours(size)

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
+import torchvision.transforms.functional as TF
 from PIL import Image, ImageFilter
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, RandomSampler
@@ -19,13 +20,16 @@ from torchvision import datasets, transforms
 
 import house
 import linear_eval
+from benchmarks import corruptions as corruption_timing
 from benchmarks import ours
 from benchmarks.work import Work
+from curricula import dvd
 from presets import MOCO_V2, PROTOCOLS
 from visual_curricula.evaluation.probes import learning_rate
 from visual_curricula.machine import hardware
 from visual_curricula.machine.disk import cache_root
 from visual_curricula.nets.encoders import initial_encoder
+from visual_curricula.readers.folders import scan
 from visual_curricula.runfolder import checkpoints
 
 TO_TENSOR = [transforms.ToTensor(), transforms.Normalize(MOCO_V2.mean, MOCO_V2.std)]
@@ -35,17 +39,32 @@ def pil_blur(image: Image.Image) -> Image.Image:
     return image.filter(ImageFilter.GaussianBlur(0.1 + 1.9 * float(torch.rand(()))))
 
 
+def plain_dvd(image: Image.Image, setting: Any) -> Image.Image:
+    """DVD's three formulas on one picture, in torch."""
+    x, sigma = TF.to_tensor(image), setting.blur.pixels * image.width / 224
+    if (width := int(8 * sigma) // 2 * 2 + 1) > 1:
+        x = TF.gaussian_blur(x, width, sigma)
+    x = setting.colour * x + (1 - setting.colour) * TF.rgb_to_grayscale(x)
+    spectrum = torch.fft.fft2(x)
+    power = spectrum.abs() ** 2
+    threshold = power.max() * 1e-4 * (1 - setting.contrast) / max(1, 2 * int(2 * setting.contrast))
+    return TF.to_pil_image(torch.fft.ifft2(spectrum * (power >= threshold)).real.clamp(0, 1))
+
+
 class Pairs(Dataset):
     """Two MoCo v2 views of each file."""
 
     def __init__(self, work: Work, lightly: bool) -> None:
-        self.files = sorted(path for path in work.folder().iterdir() if path.suffix in (".jpg", ".png"))
+        self.files = [work.folder() / name for name in scan(work.folder()).names]
+        self.cfg, self.made = work.cfg, 0
         self.blur, size, blur_p = work.blur, work.cfg.image_size, work.cfg.augment.blur_p
         self.both: Callable | None = None
         if lightly:
-            from lightly.transforms import MoCoV2Transform
+            from lightly.transforms import MoCoV2Transform, SimCLRTransform
 
             self.both = MoCoV2Transform(input_size=size, gaussian_blur=blur_p)
+            if work.cfg.learner == "simclr":  # lightly's own strength for small images gives our jitter
+                self.both = SimCLRTransform(input_size=size, cj_strength=0.5, min_scale=0.2, gaussian_blur=blur_p)
         self.one = transforms.Compose(
             [
                 transforms.RandomResizedCrop(size, (0.2, 1.0)),
@@ -64,6 +83,9 @@ class Pairs(Dataset):
         image = Image.open(self.files[index]).convert("RGB")
         if self.blur:
             image = Image.fromarray(cv2.GaussianBlur(np.asarray(image), (self.blur, self.blur), 0))
+        if self.cfg.curriculum == "dvd":  # through the same ages as our side
+            image = plain_dvd(image, dvd(self.made // self.cfg.batch_size % self.cfg.epochs, self.cfg))
+            self.made += 1
         return self.both(image) if self.both else [self.one(image), self.one(image)]
 
 
@@ -117,29 +139,61 @@ def moco_steps(work: Work, encoder: nn.Module, width: int, lightly: bool, tuned:
         yield
 
 
+def simclr_steps(
+    work: Work, encoder: nn.Module, width: int, lightly: bool, tuned: bool, workers: int
+) -> Iterator[None]:
+    """SimCLR from lightly's head and loss, with our optimiser. Both views go through the encoder in one pass."""
+    from lightly.loss import NTXentLoss
+    from lightly.models.modules import SimCLRProjectionHead
+
+    cfg, device = work.cfg, torch.device(work.device)
+    model = nn.Sequential(encoder, SimCLRProjectionHead(width, width, cfg.own["moco_dim"]))
+    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    criterion = NTXentLoss(cfg.own["moco_t"])
+    optimizer = torch.optim.AdamW(model.parameters(), cfg.lr, (0.9, 0.95), weight_decay=cfg.wd, fused=True)
+    for pair in endless(work, lightly, workers):
+        with hardware.autocast(device, hardware.pick_precision(device)):
+            embeddings = model(torch.cat(pair).to(device, memory_format=torch.channels_last))
+        loss = criterion(*embeddings.float().chunk(2))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        yield
+
+
+STEPS = {"moco": moco_steps, "simclr": simclr_steps}
+
+
+def corruptions(work: Work, size: int) -> dict[str, Any]:
+    return corruption_timing.peer(size)
+
+
 def train(work: Work, lightly: bool = True, tuned: bool = True, workers: int = 0, threads: int = 0) -> dict[str, float]:
     torch.set_num_threads(threads or torch.get_num_threads())
-    return {"rate": work.rate(moco_steps(work, *initial_encoder(work.cfg), lightly, tuned, workers))}
+    return {"rate": work.rate(STEPS[work.cfg.learner](work, *initial_encoder(work.cfg), lightly, tuned, workers))}
 
 
 def quality(work: Work, seed: int) -> dict[str, float]:
     """The demo recipe, trained by lightly once and kept in the cache, under our probe."""
-    folder = cache_root() / "benchmarks" / f"lightly-{seed}"
+    folder = (
+        cache_root() / "benchmarks" / f"lightly-{work.cfg.learner}-{work.data.name if work.data else 'house'}-{seed}"
+    )
     if not (folder / "weights.pt").exists():
         encoder, width = initial_encoder(replace(work.cfg, seed=seed))
-        for _ in islice(moco_steps(work, encoder, width, True, True, 0), work.cfg.steps):
+        for _ in islice(STEPS[work.cfg.learner](work, encoder, width, True, True, 0), work.cfg.steps):
             pass
         checkpoints.save_encoder(folder / "weights.pt", encoder)
     flags = f"--arch {work.cfg.arch} --image-size {work.cfg.image_size} --preset demo".split()
+    flags += map(str, ours.data_flags(work))
     return {
-        "rate": ours.results_of(linear_eval, "--pretrained", folder / "weights.pt", "--out", folder, *flags)[0]["top1"]
+        "rate": ours.results_of(linear_eval, "--pretrained", folder / "weights.pt", "--out", folder, *flags)[-1]["top1"]
     }
 
 
 def probe(work: Work, seed: int = 0, workers: int = 0, threads: int = 0, epochs: int = 50) -> dict[str, Any]:
     """One run of MoCo's own protocol: fresh PIL views every epoch. Fewer `epochs` give the rate only."""
     torch.set_num_threads(threads or torch.get_num_threads())
-    run, protocol, size = list(ours.demo_runs(seed + 1))[seed], PROTOCOLS["sgd"], work.cfg.image_size
+    run, protocol, size = ours.demo_run(work, seed), PROTOCOLS["sgd"], work.cfg.image_size
     root: Path = house.objects(work.cfg.frame_size)
     encoder, width = initial_encoder(work.cfg)
     checkpoints.load_encoder(encoder, run / "backbone.pt")

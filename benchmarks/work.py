@@ -25,9 +25,12 @@ class Work:
     steps: int
     device: str = "cpu"
     blur: int = 0
+    data: Path | None = None  # labelled photos, in place of the house
 
     def folder(self) -> Path:
         """The house's walk. Large frames are JPEG, as users' are, and which the peers decode faster than PNG."""
+        if self.data:
+            return self.data / "train"
         walk = house.walk(self.frames, self.cfg.frame_size)
         if self.cfg.frame_size <= 64:
             return walk
@@ -53,15 +56,20 @@ class Work:
         return self.steps * self.cfg.batch_size / (time.perf_counter() - started)
 
 
-def work_of(row: str) -> Work:
+def work_of(row: str, data: str | None = None) -> Work:
     paper, demo = presets.resolve("moco", "paper", batch_size=24), presets.resolve("moco", "demo")
     on_gpu = torch.cuda.is_available()
     gpu = Work(replace(paper, batch_size=192), 4096, 30, 120, "cuda")
     large = gpu if on_gpu else Work(paper, 512, 2, 2)
     clips = presets.resolve("videomae", "paper", batch_size=32 if on_gpu else 2)
+    simclr = Work(presets.resolve("simclr", "demo"), demo.house_steps, 8, 64, data=Path(data) if data else None)
+    no_random_blur = replace(paper, augment=replace(paper.augment, blur_p=0.0))
     return {
+        "views-dvd": Work(replace(no_random_blur, curriculum="dvd", epochs=26, steps_per_epoch=1), 512, 2, 24),
+        "simclr-demo": simclr,
+        "simclr-quality": simclr,
         "views-224": Work(paper, 512, 2, 24),
-        "views-blur": Work(replace(paper, augment=replace(paper.augment, blur_p=0.0)), 512, 1, 6, blur=HEAVIEST_BLUR),
+        "views-blur": Work(no_random_blur, 512, 1, 6, blur=HEAVIEST_BLUR),
         "pretrain-demo": Work(demo, demo.house_steps, 8, 64),
         "pretrain-paper": Work(paper, 512, 2, 2),
         "pretrain-gpu": gpu,
