@@ -38,7 +38,8 @@ MEASURE = """
 import importlib, json, os, sys
 from benchmarks.work import work_of
 row, side, name, options = json.loads(sys.argv[1])
-print(json.dumps(getattr(importlib.import_module("benchmarks." + side), name)(work_of(row, os.environ.get("BENCHMARK_PHOTOS")), **options)))
+work = work_of(row, os.environ.get("BENCHMARK_PHOTOS"))
+print(json.dumps(getattr(importlib.import_module("benchmarks." + side), name)(work, **options)))
 """
 Side = tuple[str, dict[str, Any]]  # a function of ours.py or peers.py, as module.name, and its options
 
