@@ -24,8 +24,8 @@ from benchmarks import corruptions as corruption_timing
 from benchmarks import ours
 from benchmarks.work import Work
 from curricula import dvd
+from linear_eval import learning_rate
 from presets import MOCO_V2, PROTOCOLS
-from visual_curricula.evaluation.probes import learning_rate
 from visual_curricula.machine import hardware
 from visual_curricula.machine.disk import cache_root
 from visual_curricula.nets.encoders import initial_encoder
