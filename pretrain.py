@@ -232,6 +232,7 @@ def start(args: argparse.Namespace, refuse_unused: bool = False) -> None:
             if not args.dry_run:
                 processes.launch(train_and_log, (args, run, cfg, frames), nproc, args.device)
     if rank == 0:
+        runs.say_how_it_went(run)
         report({"run": str(run), "dry_run": True} if args.dry_run else runs.summary(run))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from visual_curricula.machine.disk import locked, read_json, replacing, write_json, write_text
 from visual_curricula.machine.messages import UserError, say
+from visual_curricula.plain_table import command_line, say_table
 from visual_curricula.runfolder.identity import Stale, Trace, changed_parts, set_aside
 from visual_curricula.runfolder.settings import Config, differences, from_plain, plain
 
@@ -160,6 +161,29 @@ def is_collapsed(log: list[dict[str, Any]]) -> bool:
 
 def kept_encoder(run: Path, epoch: int) -> Path:
     return run / "encoders" / f"epoch-{epoch:04d}.pt"
+
+
+def say_how_it_went(run: Path) -> None:
+    """For people: the first and the last epoch, where the files are, and what to do next."""
+    saved, log = read_config(run), read_log(run)
+    if is_dry(run):
+        say(f"Look at {run / 'preview.png'} and {run / 'schedule.csv'}. To train, repeat the command without --dry-run")
+        return
+    left_out = ("step", "lr", "pairs_per_s", "waiting", "spacing")
+    rows = [
+        {
+            name: f"{value:.4g}"
+            for name, value in line.items()
+            if isinstance(value, int | float) and name not in left_out
+        }
+        | {"epoch": str(line["epoch"] + 1)}
+        for line in log[:: max(len(log) - 1, 1)]
+    ]
+    folder = saved["data"]["path"]
+    is_labelled = folder and (saved.get("hold_out") or Path(folder, "train").is_dir())
+    test = ["--data", folder if is_labelled else "LABELLED_FOLDER"] if folder else []
+    notes = [f"Files: {run} (see preview.png and curves.png)", f"Next: {command_line('linear_eval', run, *test)}"]
+    say_table(f"{saved['learner']} under {saved['curriculum']} ({saved['mode']}), seed {saved['seed']}", rows, notes)
 
 
 def summary(run: Path) -> dict[str, Any]:
