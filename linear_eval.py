@@ -103,7 +103,7 @@ def evaluate(args: argparse.Namespace, with_baselines: bool) -> summary.Scored:
         task = labelled_set(args, group[0].cfg)
         protocol, ending = choose_protocol(args, group[0].cfg, task.clip is not None)
         scoring = Scoring(task, probe_of(protocol), args.name or task.name + ending, args)
-        group = scoring.score(saved.baselines(group) + group if with_baselines else group, args.save_features)
+        group = scoring.score(group + saved.baselines(group) if with_baselines else group, args.save_features)
         scoring.update_robustness(group, Robustness(factor_sweeps(args.robustness)), args.robustness)
         scored += [(encoder, results.line(encoder, scoring.name)) for encoder in group]
     return scored

@@ -60,7 +60,7 @@ def evaluate(args: argparse.Namespace, with_baselines: bool) -> summary.Scored:
         if args.stimuli:
             scored += on_stimuli(group, args)
         else:
-            scored += on_the_house(saved.baselines(group) + group if with_baselines else group, args)
+            scored += on_the_house(group + saved.baselines(group) if with_baselines else group, args)
     return scored
 
 

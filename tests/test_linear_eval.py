@@ -278,8 +278,8 @@ def test_the_command_ends_with_a_table_of_the_scores_the_untrained_encoder_and_c
     table = capsys.readouterr().err.split("\n\n")[-1].splitlines()
     (untrained,) = call(linear_eval, "b --data photos --untrained")
     low, high = shape.wilson(round(result["top1"] * 21 / 100), 21)
-    assert table[2].split()[:3] == ["b,", "untrained", f"{untrained['top1']:.1f}"]
-    assert table[3].split()[:3] == ["b", f"{result['top1']:.1f}", f"({low:.1f}-{high:.1f})"]
+    assert table[3].split()[:3] == ["b,", "untrained", f"{untrained['top1']:.1f}"]
+    assert table[2].split()[:3] == ["b", f"{result['top1']:.1f}", f"({low:.1f}-{high:.1f})"]
     assert table[4].split() == ["chance", "33.3", "33.3"] and "b/eval/photos.json" in table[5]
     assert table[6].startswith("next: python linear_eval.py b ") and table[6].endswith(" --robustness")
 

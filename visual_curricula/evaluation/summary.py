@@ -59,7 +59,8 @@ def say_probe_scores(scored: Scored, saved_features: bool, next_command: str) ->
 
 def after_linear_eval(argv: list[str], scored: Scored) -> str:
     """The next command: the baseline if there is none, then the robustness, then the shape bias."""
-    same, (saved, line) = [word for word in argv if word != "--afresh"], scored[-1]
+    same = [word for word in argv if word != "--afresh"]
+    saved, line = [pair for pair in scored if not pair[0].is_baseline][-1]
     if all(each.weights for each, _ in scored):
         return command_line("linear_eval", *same, "--untrained")
     if "robustness" not in line and not line["protocol"]["test_blur"]:
