@@ -40,6 +40,11 @@ def test_a_stopped_run_of_format_1_resumes_and_evaluates(stored, capsys):
     assert json.loads(capsys.readouterr().out)["n_test"] == 8
 
 
+def test_a_flag_that_is_newer_than_a_run_of_format_1_is_not_ignored(stored):
+    with pytest.raises(UserError, match=r"warmup_epochs is 0\.0 there and 2\.0 here"):
+        call_script(pretrain, (stored / "flags.txt").read_text(), "--out finished --warmup-epochs 2")
+
+
 def test_a_finished_run_of_format_1_keeps_its_result_and_scores_the_same_again(stored, capsys):
     before = json.loads((stored / "finished/eval/frames.json").read_text())
     for name in ("frames", "again"):

@@ -29,6 +29,8 @@ def read_config(run: Path) -> dict[str, Any]:
         raise UserError(f"{run / 'config.json'} is not a run's config: it has no format number")
     if saved["format"] > FORMAT:
         raise UserError(f"{run} has format {saved['format']}, and this version reads up to {FORMAT}: upgrade")
+    if saved["format"] == 1:  # ESS was then the only learner that used poses
+        saved["needs_poses"] = saved.get("ess_distance") is not None
     return saved
 
 
@@ -110,7 +112,8 @@ def require_free_or_run(run: Path) -> None:
 
 def require_same_settings(run: Path, cfg: Config, schedule: str) -> None:
     """`schedule` is a digest of each epoch's setting. It shows an edit to a curriculum, which changes no flag."""
-    saved, asked = read_config(run), plain(cfg)
+    saved = plain(settings_of(run)) | read_config(run)  # a field of Config that is newer than the run had its default
+    asked = plain(cfg)
     same_schedule = saved.get("schedule", schedule) == schedule
     changed = differences(saved, asked)
     if same_schedule:  # lightings or in-between frames that were added since do not disturb a run that never uses them
