@@ -62,7 +62,7 @@ def test_kept_final_and_untrained_encoders_are_each_scored_once(call, tmp_path, 
     final = json.loads((tmp_path / "a/eval/photos.json").read_text())
     assert final["top1"] > 2 * 100 / 3 and final["n_test"] == 21 and final["protocol"]["name"] == "quick"
     assert weights(tmp_path / "a/eval", "photos.pt")["classes"] == ["blocks1", "blocks24", "blocks4"]
-    monkeypatch.setattr(frozen, "views_of", None)
+    monkeypatch.setattr(frozen, "views_ahead", None)
     assert call(linear_eval, "a --data photos") == results[:3]
     (tmp_path / "photos/val/blocks1/0.png").unlink()
     with pytest.raises(UserError, match="another task"):

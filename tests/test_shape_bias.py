@@ -12,7 +12,7 @@ import linear_eval
 import pretrain
 import shape_bias
 from visual_curricula import load_encoder
-from visual_curricula.evaluation import frozen, shape
+from visual_curricula.evaluation import frozen, shape, workers
 from visual_curricula.evaluation.stimuli import Stimulus
 from visual_curricula.machine.messages import UserError
 
@@ -142,8 +142,8 @@ def test_stimuli_reach_the_own_head_of_outside_weights_uncropped(call, tmp_path,
     state = torchvision.models.mobilenet_v3_small().state_dict()
     state["classifier.3.bias"][499] = 1000
     torch.save(state, "mobile.pt")
-    seen, views_of = [], frozen.views_of
-    monkeypatch.setattr(frozen, "views_of", lambda *args: seen.append(views_of(*args)) or seen[-1])
+    seen, views_of = [], workers.views_of
+    monkeypatch.setattr(workers, "views_of", lambda *args: seen.append(views_of(*args)) or seen[-1])
     (result,) = call(shape_bias, "--pretrained mobile.pt --arch mobilenet_v3_small --out o --stimuli large")
     assert (result["shape"], result["texture"], result["n_test"]) == (1, 2, 3) and (seen[-1] == picture).all()
     assert result["triplets"] is None and "too few" in result["note"]
@@ -179,6 +179,6 @@ def test_bad_input_is_named_before_any_image_is_encoded(flags, image, answers, c
         save_image(tmp_path / image, np.zeros((32, 32, 3)))
     if answers is not None:
         write_observer(tmp_path / "answers/anna.csv", answers)
-    monkeypatch.setattr(frozen, "views_of", None)
+    monkeypatch.setattr(frozen, "views_ahead", None)
     with pytest.raises(UserError, match=cause):
         call(shape_bias, flags)

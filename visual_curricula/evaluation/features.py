@@ -96,7 +96,7 @@ def _encode_split(
     They are memory maps, so the system keeps in memory what fits. Processes share out whole chunks: no
     example is padded in or counted twice.
     """
-    chunks = frozen.chunks(split)
+    chunks = frozen.chunks(split, len(versions))
     shapes = {f"{label}-{i}": (len(versions), len(split), each.width) for i, each in enumerate(frozen.encoders)}
     shapes[f"{label}-done-{len(chunks[0])}"] = (len(chunks), 1, 1)
     for name, shape in shapes.items():

@@ -12,11 +12,12 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from visual_curricula.evaluation.inputs import Split, read_for_views, views_of
+from visual_curricula.evaluation.inputs import Split, read_for_views
 from visual_curricula.evaluation.saved import SavedEncoder
+from visual_curricula.evaluation.workers import Batch, views_ahead
 from visual_curricula.machine import hardware, processes
 from visual_curricula.machine.messages import Progress, UserError
-from visual_curricula.machine.threads import default_workers, in_order
+from visual_curricula.machine.threads import default_workers
 from visual_curricula.nets.batch_norm import fold_batch_norms
 from visual_curricula.nets.encoders import initial_encoder
 from visual_curricula.nets.published import is_for_scoring_only, published_encoder
@@ -30,6 +31,7 @@ from visual_curricula.seeds import random_stream
 from visual_curricula.views.augment import normalise
 
 Picture = str | Path | Image.Image | np.ndarray
+MOST_PIXELS = 1536 * 224**2  # in all the views of a chunk, which then take 231 MB
 
 
 def initial_network(cfg: Config) -> tuple[nn.Module, int]:
@@ -129,16 +131,16 @@ class FrozenEncoders:
                 features.append(encoder(normalised[key]).float())
         return features
 
-    def stream(self, split: Split, batches: Iterable[tuple[np.ndarray, list[int]]]) -> Iterator[list[list[Tensor]]]:
+    def stream(self, split: Split, batches: Iterable[Batch]) -> Iterator[list[list[Tensor]]]:
         """For each (rows, versions): the features by version and encoder. Workers make the views ahead."""
-        for views in in_order(lambda batch: views_of(split, *batch), batches, self.workers):
+        for views in views_ahead(split, batches, self.workers):
             yield [self(each) for each in views]
 
-    def chunks(self, split: Split) -> list[np.ndarray]:
-        """The split's rows, in as many at a time as the device is quick with."""
+    def chunks(self, split: Split, versions: int = 1) -> list[np.ndarray]:
+        """The split's rows, in as many at a time as the device is quick with, or fewer if each has many versions."""
         pixels = 256 * 224**2 if self.device.type == "cuda" else 16 * 224**2
         each = max(encoder.frames for encoder in self.encoders) * split.framing.size**2
-        size = min(max(pixels // each, 1), 256)
+        size = max(min(pixels // each, MOST_PIXELS // (versions * each), 256), 1)
         return np.split(np.arange(len(split)), range(size, len(split), size))
 
     def features(self, split: Split) -> list[Tensor]:

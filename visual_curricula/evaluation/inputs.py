@@ -1,13 +1,17 @@
 """A labelled set's examples, and the views of them that an encoder is given."""
 
+import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from io import BytesIO
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from visual_curricula.evaluation.overlap import cifar_images
 from visual_curricula.machine.messages import say
@@ -22,6 +26,8 @@ from visual_curricula.views import augment
 from visual_curricula.views.factors import change_picture
 
 LARGEST_PICTURE = 3 * 4096**2  # bytes
+LARGEST_PLAIN_JPEG = 2**22  # bytes of its file
+MOST_HELD = 2**25  # bytes of decoded pictures, at which a worker makes their views before it reads on
 LEAST_CROP = 0.08  # the probes' augmentation is ImageNet's usual one: a resized crop and a flip
 
 
@@ -39,8 +45,13 @@ class Split:
         return len(self.labels)
 
 
-def read_clip(path: Path, rule: ClipRule, clip_frames: int | None) -> list[np.ndarray]:
-    """The video's one clip, padded with its last frame. With no `clip_frames` it is two frames."""
+def read_clip(
+    path: Path, rule: ClipRule, clip_frames: int | None, framing: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> list[np.ndarray]:
+    """The video's one clip, padded with its last frame. With no `clip_frames` it is two frames.
+
+    Each picture is framed as soon as it is decoded, so that the clip is never held at full size.
+    """
     count, fps = (clip_frames, rule.fps[0]) if clip_frames else (2, rule.fps[1])
     video = Video(path)
     length, span = video.length(), round((count - 1) * video.rate / fps)
@@ -48,7 +59,7 @@ def read_clip(path: Path, rule: ClipRule, clip_frames: int | None) -> list[np.nd
         start = int(rule.start * length)
         if start + span >= length:
             start = 0 if rule.overrun_to_zero else max(length - 1 - span, 0)
-        clip = list(islice(video.at_rate(fps, start / video.rate), count))
+        clip = list(map(framing, islice(video.at_rate(fps, start / video.rate), count)))
         if len(clip) == count or video.decoded >= length:
             return clip + clip[-1:] * (count - len(clip))
         if note := video.shortfall():
@@ -56,9 +67,28 @@ def read_clip(path: Path, rule: ClipRule, clip_frames: int | None) -> list[np.nd
         length, video = video.decoded, Video(path)  # the header promised too much: go by the true length
 
 
+def read_plain_jpeg(path: str, short_side: int) -> np.ndarray | None:
+    """What `read_image` gives, in three quarters of the time, for a whole RGB JPEG that needs no turn, colour profile
+    or shrinking. Most of ImageNet is such. Any other file gives None.
+    """
+    with open(path, "rb") as file:
+        if file.read(2) != b"\xff\xd8" or os.fstat(file.fileno()).st_size > LARGEST_PLAIN_JPEG:
+            return None
+        file.seek(0)
+        content = file.read()
+    with suppress(Exception):  # `read_image` knows what to say of a damaged file
+        header = Image.open(BytesIO(content), formats=["JPEG"])
+        is_plain = header.mode == "RGB" and header.info.keys().isdisjoint(("exif", "xmp", "icc_profile"))
+        if is_plain and min(header.size) < 4 * short_side and content.endswith(b"\xff\xd9"):
+            return cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB)
+    return None
+
+
 def read_for_views(path: str, short_side: int) -> np.ndarray:
-    """A picture far larger than any crop needs is shrunk at once, so that a batch of them fits in memory."""
-    picture = read_image(path, 2 * short_side)
+    """A picture far larger than any crop needs is shrunk at once, so that each view of it is quick to make."""
+    picture = read_plain_jpeg(path, 2 * short_side)
+    if picture is None:
+        picture = read_image(path, 2 * short_side)
     if picture.size > LARGEST_PICTURE:
         with enough_memory_for(path):
             side = min(4 * short_side, *picture.shape[:2])
@@ -72,7 +102,9 @@ def open_split(task: LabelledSet, examples: Examples, cfg: Config) -> Split:
     files, size = [file for file, _ in examples], cfg.image_size
     framing = Framing(size, size if task.whole or task.clip else with_margin(size))
     if rule := task.clip:
-        return Split(labels, lambda i: read_clip(task.root / files[i], rule, cfg.clip_frames), framing, files=files)
+        return Split(
+            labels, lambda i: read_clip(task.root / files[i], rule, cfg.clip_frames, framing), framing, files=files
+        )
     if task.stride:  # frames of videos, which only a cache can serve in any order
         side = max(framing.short_side, 64)
         everything = Listing(task.root, [file for file, _ in task.train + task.test], videos=True)
@@ -83,17 +115,35 @@ def open_split(task: LabelledSet, examples: Examples, cfg: Config) -> Split:
     if task.layout == "CIFAR-10":
         images = cifar_images(task.root, files)
         return Split(labels, lambda i: [images[i]], framing, files=files)
-    return Split(
-        labels, lambda i: [read_for_views(f"{task.root}/{files[i]}", framing.short_side)], framing, files=files
-    )
+    # One array, because a worker process would come to copy every page that holds a string which it has used.
+    names = np.array([os.fsencode(file) for file in files])
+
+    def image(row: int) -> list[np.ndarray]:
+        return [read_for_views(f"{task.root}/{os.fsdecode(names[row])}", framing.short_side)]
+
+    return Split(labels, image, framing, files=files)
 
 
 def views_of(split: Split, rows: np.ndarray, versions: list[int]) -> np.ndarray:
     """(versions, rows, frames, size, size, 3) uint8. Version 0 is the plain view; each other is augmented.
 
-    A view depends on its example and version alone, so caching some versions changes none of them.
+    A view depends on its example and version alone, so caching some versions changes none of them. Examples can be
+    far larger than their views, so only a few are held at a time. One at a time would take a fifth longer.
     """
-    examples, size = [split.read(row) for row in rows.tolist()], split.framing.size
+    parts, examples, start, held = [], [], 0, 0
+    for end, row in enumerate(rows.tolist(), 1):
+        examples.append(split.read(row))
+        held += sum(picture.nbytes for picture in examples[-1])
+        if held >= MOST_HELD or end == len(rows):
+            parts.append(_views_of_examples(split, examples, rows[start:end].tolist(), versions))
+            examples, start, held = [], end, 0
+    return np.concatenate(parts, axis=1) if parts[1:] else parts[0]
+
+
+def _views_of_examples(
+    split: Split, examples: list[list[np.ndarray]], rows: list[int], versions: list[int]
+) -> np.ndarray:
+    size = split.framing.size
     out = np.empty((len(versions), len(rows), len(examples[0]), size, size, 3), np.uint8)
     shapes = np.array([pictures[0].shape[:2] for pictures in examples])
     for views, version in zip(out, versions, strict=True):
@@ -101,7 +151,7 @@ def views_of(split: Split, rows: np.ndarray, versions: list[int]) -> np.ndarray:
             for view, pictures in zip(views, examples, strict=True):
                 view[:] = [change_picture(split.framing(picture), split.setting) for picture in pictures]
             continue
-        uniform = np.array([random_stream(0, "probe view", version, row).random(23) for row in rows.tolist()])
+        uniform = np.array([random_stream(0, "probe view", version, row).random(23) for row in rows])
         boxes = augment.crop_boxes(uniform[:, :22], shapes, LEAST_CROP).tolist()
         for view, (picture,), (top, left, height, width), coin in zip(
             views, examples, boxes, uniform[:, 22], strict=True
