@@ -52,7 +52,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--name", type=flags.file_name, help="of the result; default: the set's, with any departure from the preset")
 
     add = parser.add_argument_group("additions, which a stored result can be given later").add_argument
-    add("--robustness", action="store_true", help="test on 14 corruptions and each pixel factor, at five strengths")
+    add("--robustness", action="store_true", help="test the final encoder on 14 corruptions and each pixel factor")
     add("--save-features", action="store_true", help="write features, labels and file names to eval/NAME.npz")
 
     add = parser.add_argument_group("probe").add_argument
@@ -100,9 +100,9 @@ def evaluate(args: argparse.Namespace, with_baselines: bool) -> summary.Scored:
 
     scored = []
     for group in saved.groups(kept + finals):
-        task = labelled_set(args, group[0].cfg)
-        protocol, ending = choose_protocol(args, group[0].cfg, task.clip is not None)
-        scoring = Scoring(task, probe_of(protocol), args.name or task.name + ending, args)
+        labelled = labelled_set(args, group[0].cfg)
+        protocol, ending = choose_protocol(args, group[0].cfg, labelled.clip is not None)
+        scoring = Scoring(labelled, probe_of(protocol), args.name or labelled.name + ending, args)
         group = scoring.score(group + saved.baselines(group) if with_baselines else group, args.save_features)
         scoring.update_robustness(group, Robustness(factor_sweeps(args.robustness)), args.robustness)
         scored += [(encoder, results.line(encoder, scoring.name)) for encoder in group]
@@ -110,20 +110,20 @@ def evaluate(args: argparse.Namespace, with_baselines: bool) -> summary.Scored:
 
 
 def labelled_set(args: argparse.Namespace, cfg: Config) -> LabelledSet:
-    from visual_curricula.readers import labelled
+    from visual_curricula.readers.labelled import open_labelled_set
 
     asked_for_clips = bool(args.clips or args.labels != "category" or args.split)
     clips = asked_for_clips or cfg.is_video
     if args.data:
-        task = labelled.open_labelled_set(args.data, clips, args.labels, args.split, pattern=args.pattern)
+        labelled = open_labelled_set(args.data, clips, args.labels, args.split, pattern=args.pattern)
     else:
         name = args.house or ("clips" if clips else "objects")
         from house import as_data
 
-        task = as_data.labelled_set(name, cfg.preset, cfg.image_size, args.labels, args.split)
-    if asked_for_clips and not task.clip:
-        raise UserError(f"--clips, --labels and --split are for clips, but {task.name} holds images")
-    return task
+        labelled = as_data.labelled_set(name, cfg.preset, cfg.image_size, args.labels, args.split)
+    if asked_for_clips and not labelled.clip:
+        raise UserError(f"--clips, --labels and --split are for clips, but {labelled.name} holds images")
+    return labelled
 
 
 def choose_protocol(args: argparse.Namespace, cfg: Config, clips: bool) -> tuple[Protocol, str]:

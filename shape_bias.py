@@ -72,15 +72,17 @@ def on_the_house(group: list[SavedEncoder], args: argparse.Namespace) -> summary
     from visual_curricula.readers.labelled import by_class
 
     cfg = group[0].cfg
-    task, ending = as_data.labelled_set("cues", cfg.preset, cfg.image_size), saved.name_ending(args, cfg.probe)
+    labelled, ending = as_data.labelled_set("cues", cfg.preset, cfg.image_size), saved.name_ending(args, cfg.probe)
     probe, probe_name = linear_eval.probe_of(presets.PROTOCOLS[cfg.probe]), "cues" + ending
-    group = Scoring(task, probe, probe_name, args).score(group)
+    group = Scoring(labelled, probe, probe_name, args).score(group)
     heads = [results.read_head(encoder, probe_name) for encoder in group]
 
-    conflicts = {f"conflict/{file}": each for file, each in read_stimuli(task.root / "conflict").items()}
-    single_cues = {cue: dict(by_class(task.root, task.root / cue)) for cue in ("shape-only", "texture-only")}
+    conflicts = {f"conflict/{file}": each for file, each in read_stimuli(labelled.root / "conflict").items()}
+    single_cues = {cue: dict(by_class(labelled.root, labelled.root / cue)) for cue in ("shape-only", "texture-only")}
     files = [*conflicts, *(file for labels in single_cues.values() for file in labels)]
-    display = showing.Showing(task.root, files, "cues", len(task.classes), args.name or "shape-bias" + ending, args)
+    display = showing.Showing(
+        labelled.root, files, "cues", len(labelled.classes), args.name or "shape-bias" + ending, args
+    )
     records = [display.check(encoder, probe_name, probe) for encoder in group]
     features = display.features(list(zip(group, heads, strict=True)))
 
@@ -88,9 +90,9 @@ def on_the_house(group: list[SavedEncoder], args: argparse.Namespace) -> summary
     for encoder, head, record, x in zip(group, heads, records, features, strict=True):
         answer_to = dict(zip(files, showing.answers(head, x), strict=True))
         cues = [(each.shape, each.texture) for each in conflicts.values()]
-        scores = shape.measure(cues, [answer_to[file] for file in conflicts], task.classes)
+        scores = shape.measure(cues, [answer_to[file] for file in conflicts], labelled.classes)
         correct = {cue: [answer_to[file] == label for file, label in each.items()] for cue, each in single_cues.items()}
-        scores = shape.with_single_cues(scores, correct, chance=100 / len(task.classes))
+        scores = shape.with_single_cues(scores, correct, chance=100 / len(labelled.classes))
         scored.append((encoder, display.store(encoder, scores | record)))
     return scored
 

@@ -65,7 +65,7 @@ def test_kept_final_and_untrained_encoders_are_each_scored_once(call, tmp_path, 
     monkeypatch.setattr(frozen, "views_ahead", None)
     assert call(linear_eval, "a --data photos") == results[:3]
     (tmp_path / "photos/val/blocks1/0.png").unlink()
-    with pytest.raises(UserError, match="another task"):
+    with pytest.raises(UserError, match="another labelled set"):
         call(linear_eval, "a --data photos")
 
 
@@ -194,8 +194,8 @@ def test_our_own_files_score_the_same_as_outside_weights(call):
 def test_the_plain_view_is_torchvisions_resize_256_and_crop_224(tmp_path):
     for name in ("a/0", "a/1", "b/0"):
         save_image(tmp_path / f"{name}.png", scene(np.random.default_rng(0), 500, 25)[:375])
-    task = labelled.open_labelled_set(tmp_path)
-    view = inputs.views_of(inputs.open_split(task, task.test, settings(preset="paper")), np.zeros(1, int), [0])
+    photos = labelled.open_labelled_set(tmp_path)
+    view = inputs.views_of(inputs.open_split(photos, photos.test, settings(preset="paper")), np.zeros(1, int), [0])
     expected = transforms.CenterCrop(224)(transforms.Resize(256)(Image.open(tmp_path / "a/0.png")))
     assert np.abs(view[0, 0, 0] / 1.0 - np.asarray(expected)).max() <= 2
 

@@ -133,6 +133,11 @@ def test_a_later_probe_over_the_16_categories_adds_its_answers_and_leaves_the_tr
         "sixteen",
         before["triplets"],
     )
+    call(linear_eval, "b --data sixteen --image-size 48")
+    assert call(shape_bias, "b --stimuli stimuli")[0]["probe"] == "sixteen"
+    assert call(shape_bias, "b --stimuli stimuli --image-size 48")[0]["probe"] == "sixteen-48px"
+    with pytest.raises(UserError, match="images of 32 px"):
+        call(shape_bias, "b --stimuli stimuli --probe sixteen-48px --name other")
 
 
 def test_stimuli_reach_the_own_head_of_outside_weights_uncropped(call, tmp_path, monkeypatch):

@@ -4,7 +4,9 @@ import signal
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 from itertools import product
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -14,7 +16,7 @@ from PIL import Image, ImageCms
 
 import linear_eval
 import pretrain
-from visual_curricula.evaluation import frozen, inputs, workers
+from visual_curricula.evaluation import features, frozen, inputs, workers
 from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.machine.hardware import CPU
 from visual_curricula.machine.messages import UserError
@@ -58,8 +60,30 @@ def test_large_photos_are_held_a_few_at_a_time_and_keep_their_pixels(tmp_path, m
     assert (views == inputs.views_of(split, np.arange(32), [0, 1])).all()
 
 
-def test_a_chunk_has_fewer_rows_when_many_views_of_each_are_cached():
-    encoders = frozen.FrozenEncoders([frozen.Encoder(SavedEncoder(None, settings(), None, 0))], CPU, "float32", 0)
+@pytest.fixture
+def encoders():
+    return frozen.FrozenEncoders([frozen.Encoder(SavedEncoder(None, settings(), None, 0))], CPU, "float32", 0)
+
+
+def noise(count):
+    pictures = np.random.default_rng(0).integers(0, 256, (count, 32, 32, 3), np.uint8)
+    return inputs.Split(np.zeros(count), lambda i: [pictures[i]], Framing(32, 32))
+
+
+def test_features_that_a_killed_run_left_never_stand_for_views_that_it_did_not_make(encoders, tmp_path, monkeypatch):
+    monkeypatch.setattr(features, "time", SimpleNamespace(monotonic=partial(next, iter(range(0, 6000, 60)))))
+    features.encode(encoders, noise(4), noise(2), 0, tmp_path / "killed")
+    resumed, fresh = (features.encode(encoders, noise(4), noise(2), 2, tmp_path / name) for name in ("killed", "fresh"))
+    np.testing.assert_equal(resumed.cached_views, fresh.cached_views)
+
+
+def test_a_feature_that_is_nan_only_in_the_training_set_is_refused(encoders, tmp_path):
+    encoders.encoders[0].register_forward_hook(lambda _, views, x: x * np.nan if len(x) == 4 else x)
+    with pytest.raises(UserError, match="NaN"):
+        features.encode(encoders, noise(4), noise(2), 0, tmp_path)
+
+
+def test_a_chunk_has_fewer_rows_when_many_views_of_each_are_cached(encoders):
     split = inputs.Split(np.zeros(100), None, Framing(224, 256))
     assert [len(encoders.chunks(split, versions)[0]) for versions in (1, 6, 512, 1001)] == [16, 16, 3, 1]
 

@@ -23,7 +23,7 @@ from visual_curricula.views.factors import pixel_factor
 def scored(film, tmp_path_factory):
     root = tmp_path_factory.mktemp("robustness")
     save_photos(root / "photos", {"train": 13, "val": 7})
-    call_script(pretrain, "--preset smoke --data", film, "--out", root / "run")
+    call_script(pretrain, "--preset smoke --save-every 8 --data", film, "--out", root / "run")
     call_script(linear_eval, root / "run", "--data", root / "photos", "--robustness")
     return root
 
@@ -104,4 +104,11 @@ def test_a_new_or_edited_factor_is_swept_and_stays_out_of_the_means(call, monkey
 
 def test_two_processes_count_each_picture_once(call):
     flags = "run --data photos --name two --robustness --save-features --nproc 2 --device cpu --precision float32"
-    assert json.loads(run_script("linear_eval.py", *flags.split()).stdout)["robustness"] == call()["robustness"]
+    final = run_script("linear_eval.py", *flags.split()).stdout.splitlines()[-1]
+    assert json.loads(final)["robustness"] == call()["robustness"]
+
+
+def test_only_the_final_and_the_untrained_encoder_are_tested(call, tmp_path):
+    call("--robustness")
+    tested = {path.stem: "robustness" in json.loads(path.read_text()) for path in tmp_path.glob("run/eval/*.json")}
+    assert tested == {"photos": True, "photos-untrained": True, "photos-epoch-0008": False}

@@ -126,7 +126,7 @@ def test_a_score_is_of_the_pixels_and_not_of_the_files_names_and_sizes(train, tm
     assert call_script(linear_eval, "run --data cifar")[0]["top1"] == 100
     records[:, 1:] = rng.integers(0, 256, (60, 3072))
     records.tofile(tmp_path / "cifar/test_batch.bin")
-    with pytest.raises(Stale, match="another task"):
+    with pytest.raises(Stale, match="another labelled set"):
         call_script(linear_eval, "run --data cifar")
     assert call_script(linear_eval, "run --data cifar --afresh")[0]["top1"] < 80
     assert json.loads((tmp_path / "run/eval/.set-aside/1/cifar.json").read_text())["top1"] == 100
@@ -138,7 +138,7 @@ def test_a_score_is_of_the_pixels_and_not_of_the_files_names_and_sizes(train, tm
     swapped, before = tmp_path / "photos/val/blocks4/0.bmp", os.stat(tmp_path / "photos/val/blocks4/0.bmp")
     save_image(swapped, rng.integers(0, 256, (40, 48, 3)))
     os.utime(swapped, ns=(before.st_atime_ns, before.st_mtime_ns))
-    with pytest.raises(Stale, match="another task"):
+    with pytest.raises(Stale, match="another labelled set"):
         call_script(linear_eval, "run --data photos")
 
 

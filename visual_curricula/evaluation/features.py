@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from visual_curricula.evaluation.frozen import FrozenEncoders
+from visual_curricula.evaluation.frozen import FrozenEncoders, fetched
 from visual_curricula.evaluation.inputs import Split
 from visual_curricula.machine import hardware, processes
 from visual_curricula.machine.disk import replacing, require_space
-from visual_curricula.machine.messages import Progress, UserError
+from visual_curricula.machine.messages import Progress
 
 Step = tuple[int, np.ndarray]  # an epoch, and a batch's rows
 
@@ -75,8 +75,6 @@ def encode(frozen: FrozenEncoders, train: Split, test: Split, cache_views: int, 
         size = 4 * sum(encoder.width for encoder in frozen.encoders) * (len(train) * (1 + cache_views) + len(test))
         require_space(folder, size - sum(file.stat().st_size for file in folder.glob("*")), "keeping the features")
     of_test = [store[0] for store in _encode_split(frozen, test, [0], folder, "test")]
-    if not all(np.isfinite(features).all() for features in of_test):
-        raise UserError("an encoder's features are NaN or infinite, so it cannot be scored")
     stores = _encode_split(frozen, train, list(range(1 + cache_views)), folder, "training")
     return Features(frozen, train, test, [each[0] for each in stores], of_test, [each[1:] for each in stores], folder)
 
@@ -97,8 +95,9 @@ def _encode_split(
     example is padded in or counted twice.
     """
     chunks = frozen.chunks(split, len(versions))
-    shapes = {f"{label}-{i}": (len(versions), len(split), each.width) for i, each in enumerate(frozen.encoders)}
-    shapes[f"{label}-done-{len(chunks[0])}"] = (len(chunks), 1, 1)
+    stem = f"{label}-{len(versions)}-{frozen.precision}"  # the killed run may have had other views, or another device
+    shapes = {f"{stem}-{i}": (len(versions), len(split), each.width) for i, each in enumerate(frozen.encoders)}
+    shapes[f"{stem}-done-{len(chunks[0])}"] = (len(chunks), 1, 1)
     for name, shape in shapes.items():
         if processes.rank() == 0 and not (folder / name).exists():
             _write_zeros(folder / name, 4 * int(np.prod(shape)))
@@ -113,7 +112,7 @@ def _encode_split(
         processes.exit_if_orphaned()
         for version, by_encoder in enumerate(features):
             for store, values in zip(stores, by_encoder, strict=True):
-                store[version, chunks[todo[count - 1]]] = values.cpu().numpy()
+                store[version, chunks[todo[count - 1]]] = fetched(values).numpy()
         if time.monotonic() - flushed > 10:  # a chunk counts as done only once it is on the disk
             for store in stores:
                 store.flush()

@@ -148,9 +148,17 @@ class FrozenEncoders:
         chunks, parts = self.chunks(split), []
         progress = Progress("encoding", len(chunks))
         for (by_encoder,) in self.stream(split, ((rows, [0]) for rows in chunks)):
-            parts.append([each.cpu() for each in by_encoder])
+            parts.append([fetched(each) for each in by_encoder])
             progress.advance()
         return [torch.cat(each) for each in zip(*parts, strict=True)]
+
+
+def fetched(features: Tensor) -> Tensor:
+    """On the CPU. A probe would turn a NaN into answers that look like any others, so none is let through."""
+    features = features.cpu()
+    if not np.isfinite(features.numpy()).all():
+        raise UserError("an encoder's features are NaN or infinite, so it cannot be scored")
+    return features
 
 
 def freeze(

@@ -96,30 +96,30 @@ def read_for_views(path: str, short_side: int) -> np.ndarray:
     return picture
 
 
-def open_split(task: LabelledSet, examples: Examples, cfg: Config) -> Split:
-    index = {label: i for i, label in enumerate(task.classes)}
+def open_split(labelled: LabelledSet, examples: Examples, cfg: Config) -> Split:
+    index = {label: i for i, label in enumerate(labelled.classes)}
     labels = np.array([index[label] for _, label in examples])
     files, size = [file for file, _ in examples], cfg.image_size
-    framing = Framing(size, size if task.whole or task.clip else with_margin(size))
-    if rule := task.clip:
+    framing = Framing(size, size if labelled.whole or labelled.clip else with_margin(size))
+    if rule := labelled.clip:
         return Split(
-            labels, lambda i: read_clip(task.root / files[i], rule, cfg.clip_frames, framing), framing, files=files
+            labels, lambda i: read_clip(labelled.root / files[i], rule, cfg.clip_frames, framing), framing, files=files
         )
-    if task.stride:  # frames of videos, which only a cache can serve in any order
+    if labelled.stride:  # frames of videos, which only a cache can serve in any order
         side = max(framing.short_side, 64)
-        everything = Listing(task.root, [file for file, _ in task.train + task.test], videos=True)
-        encoding = choose_encoding(2 * int(expected_counts(everything, None, task.stride).sum()), side)
-        decoding = Decoding(Framing(side, side, square=False), encoding, stride=task.stride)
+        everything = Listing(labelled.root, [file for file, _ in labelled.train + labelled.test], videos=True)
+        encoding = choose_encoding(2 * int(expected_counts(everything, None, labelled.stride).sum()), side)
+        decoding = Decoding(Framing(side, side, square=False), encoding, stride=labelled.stride)
         cache = cached(replace(everything, names=files), decoding)
         return Split(labels[cache.files], lambda i: [cache.read(i)], framing, files=[files[i] for i in cache.files])
-    if task.layout == "CIFAR-10":
-        images = cifar_images(task.root, files)
+    if labelled.layout == "CIFAR-10":
+        images = cifar_images(labelled.root, files)
         return Split(labels, lambda i: [images[i]], framing, files=files)
     # One array, because a worker process would come to copy every page that holds a string which it has used.
     names = np.array([os.fsencode(file) for file in files])
 
     def image(row: int) -> list[np.ndarray]:
-        return [read_for_views(f"{task.root}/{os.fsdecode(names[row])}", framing.short_side)]
+        return [read_for_views(f"{labelled.root}/{os.fsdecode(names[row])}", framing.short_side)]
 
     return Split(labels, image, framing, files=files)
 

@@ -1,6 +1,5 @@
 """What a labelled set's files hold, and how many of its test examples a model has already seen."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,35 +23,23 @@ def cifar_images(root: Path, files: list[str]) -> np.ndarray:
     return np.ascontiguousarray(planes.transpose(0, 2, 3, 1))
 
 
-def keys_of(task: LabelledSet, examples: Examples) -> np.ndarray:
+def keys_of(labelled: LabelledSet, examples: Examples) -> np.ndarray:
     """(n, 2) as `file_keys` gives them."""
     files = [file for file, _ in examples]
-    if task.layout == "CIFAR-10":
-        return np.array([[pixels_key(image)] * 2 for image in cifar_images(task.root, files)], np.uint64)
-    return file_keys(Listing(task.root, files, videos=files[0].lower().endswith(VIDEOS)))
+    if labelled.layout == "CIFAR-10":
+        return np.array([[pixels_key(image)] * 2 for image in cifar_images(labelled.root, files)], np.uint64)
+    return file_keys(Listing(labelled.root, files, videos=files[0].lower().endswith(VIDEOS)))
 
 
 def fingerprint(keys: np.ndarray, *labels: object) -> str:
     return digest((keys[:, 0].tobytes(), labels))
 
 
-@dataclass(frozen=True)
-class TaskKeys:
-    task: LabelledSet
-    train: np.ndarray  # (n, 2) keys
-    test: np.ndarray
-
-    @property
-    def description(self) -> dict[str, Any]:
-        """For a result's file. The fingerprint changes with any byte or label, and not with a file's name."""
-        task = self.task
-        labels = [[label for _, label in examples] for examples in (task.train, task.test)]
-        whole = fingerprint(np.vstack([self.train, self.test]), labels, task.clip, task.stride)
-        return {"name": task.name, "layout": task.layout, "fingerprint": whole, "classes": len(task.classes)}
-
-
-def task_keys(task: LabelledSet) -> TaskKeys:
-    return TaskKeys(task, keys_of(task, task.train), keys_of(task, task.test))
+def describe(labelled: LabelledSet, train_keys: np.ndarray, test_keys: np.ndarray) -> dict[str, Any]:
+    """For a result's file. The fingerprint changes with any byte or label, and not with a file's name."""
+    labels = [[label for _, label in examples] for examples in (labelled.train, labelled.test)]
+    whole = fingerprint(np.vstack([train_keys, test_keys]), labels, labelled.clip, labelled.stride)
+    return {"name": labelled.name, "layout": labelled.layout, "fingerprint": whole, "classes": len(labelled.classes)}
 
 
 def seen_in_pretraining(saved: SavedEncoder, keys: np.ndarray) -> np.ndarray | None:

@@ -96,10 +96,10 @@ def pixel_settings(cfg: Config) -> dict[str, Any]:
     return {"image_size": cfg.image_size, "mean": list(cfg.augment.mean), "std": list(cfg.augment.std)}
 
 
-def stamp(saved: SavedEncoder, task: dict[str, Any], protocol: Protocol) -> Result:
+def stamp(saved: SavedEncoder, description: dict[str, Any], protocol: Protocol) -> Result:
     """All that decides a result, beside the code."""
     settings = plain(protocol) | pixel_settings(saved.cfg)
-    return {"format": runs.FORMAT, "encoder": saved.identity, "task": task, "protocol": settings}
+    return {"format": runs.FORMAT, "encoder": saved.identity, "task": description, "protocol": settings}
 
 
 def changed_inputs(stored: Result, wanted: Result) -> list[str]:
@@ -120,7 +120,8 @@ def is_stored(saved: SavedEncoder, name: str, wanted: Result, probe: Probe) -> b
         say(f"note: {path} is of format 1, which did not record its pixels or its code, so it is scored again")
         return False
     if changed := changed_inputs(stored, wanted):
-        raise Stale(f"{path} holds a result with another {' and '.join(changed)}: give a --name")
+        parts = " and ".join("labelled set" if part == "task" else part for part in changed)
+        raise Stale(f"{path} holds a result with another {parts}: give a --name")
     if "retrieval" in stored and "knn" not in stored:
         say(f"note: {path} has no knn, so it is scored again")
         return False

@@ -29,6 +29,10 @@ class SavedEncoder:
     key: str | None = None  # which encoder to take, of several in one file
     is_baseline: bool = False  # an untrained one that nobody asked for, to be shown beside the others
 
+    @property
+    def is_kept(self) -> bool:
+        return self.suffix.startswith("-epoch-")
+
     def result(self, name: str) -> Path:
         return self.folder / "eval" / f"{name}{self.suffix}.json"
 

@@ -14,7 +14,7 @@ from visual_curricula.evaluation import results
 from visual_curricula.evaluation.features import encode
 from visual_curricula.evaluation.frozen import Encoder, FrozenEncoders, freeze, require_unchanged_network
 from visual_curricula.evaluation.inputs import Split, open_split
-from visual_curricula.evaluation.overlap import check_overlap, task_keys
+from visual_curricula.evaluation.overlap import check_overlap, describe, keys_of
 from visual_curricula.evaluation.probes import accuracy, as_head
 from visual_curricula.evaluation.results import Probe, Result
 from visual_curricula.evaluation.robustness import Robustness, is_same_record
@@ -34,7 +34,7 @@ Todo = dict[SavedEncoder, Result]  # with what each one's result is to record
 class Scoring:
     """One labelled set, one probe and one name for the results."""
 
-    task: LabelledSet
+    labelled: LabelledSet
     probe: Probe
     name: str
     args: argparse.Namespace
@@ -43,9 +43,12 @@ class Scoring:
         """Give each encoder its eval/NAME.json and NAME.pt. Returns the group, less any baseline that gets none."""
         if processes.under_torchrun():
             raise UserError("an evaluation uses the GPUs of one machine: start it without torchrun")
-        say_left_out(self.task.left_out)
-        keys, files = task_keys(self.task), [file for file, _ in self.task.test]
-        description, todo, scored = keys.description, {}, []
+        say_left_out(self.labelled.left_out)
+        train_keys, test_keys = (
+            keys_of(self.labelled, examples) for examples in (self.labelled.train, self.labelled.test)
+        )
+        description, files = describe(self.labelled, train_keys, test_keys), [file for file, _ in self.labelled.test]
+        todo, scored = {}, []
         for saved in {saved.folder: saved for saved in group}.values():
             require_unchanged_network(saved)
         for saved in group:
@@ -59,7 +62,9 @@ class Scoring:
                 say(f"note: there is no untrained baseline, because {error}")
                 continue
             if not is_stored and self.may_work_on(saved):
-                overlap = check_overlap(saved, self.task.root, files, keys.test, keys.train, self.args.allow_overlap)
+                overlap = check_overlap(
+                    saved, self.labelled.root, files, test_keys, train_keys, self.args.allow_overlap
+                )
                 todo[saved] = wanted | {"overlap": overlap, "code": self.probe.code(saved.cfg)}
             if is_stored or saved in todo:
                 scored.append(saved)
@@ -69,7 +74,10 @@ class Scoring:
         return scored
 
     def update_robustness(self, group: list[SavedEncoder], tests: Robustness, wanted: bool) -> None:
-        """Take it out of the results that other tests gave it to. If it is `wanted`, add it where it is lacking."""
+        """Take it out of the results that other tests gave it to. If it is `wanted`, add it where it is lacking.
+
+        The encoders that a run kept on its way get none: each would cost as much as the final one.
+        """
         stored = {saved: read_json(saved.result(self.name)) for saved in group}
         if not (wanted or any("robustness" in result for result in stored.values())):
             return
@@ -82,14 +90,15 @@ class Scoring:
                 set_aside(saved.result(self.name))
                 write_json(saved.result(self.name), result)
         if wanted:
-            todo = {each: stored[each] for each in group if "robustness" not in stored[each] and self.may_work_on(each)}
+            lacking = [each for each in group if "robustness" not in stored[each] and not each.is_kept]
+            todo = {each: stored[each] for each in lacking if self.may_work_on(each)}
             self._launch(self._add_robustness, todo, tests, record)
 
     def may_work_on(self, saved: SavedEncoder) -> bool:
         """A baseline, which nobody asked for, is scored only if that is cheap."""
-        task, cfg = self.task, saved.cfg
+        labelled, cfg = self.labelled, saved.cfg
         is_small = cfg.arch in ("small", "vit-small") and cfg.image_size <= 64
-        few_examples = len(task.train) + len(task.test) <= 100_000 and not task.stride
+        few_examples = len(labelled.train) + len(labelled.test) <= 100_000 and not labelled.stride
         return not saved.is_baseline or (is_small and few_examples and not self.probe.protocol.epochs)
 
     def features_file(self, saved: SavedEncoder) -> Path:
@@ -112,18 +121,20 @@ class Scoring:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _splits(self, todo: Todo) -> tuple[Split, Split]:
-        train, test = (open_split(self.task, each, next(iter(todo)).cfg) for each in (self.task.train, self.task.test))
+        train, test = (
+            open_split(self.labelled, each, next(iter(todo)).cfg) for each in (self.labelled.train, self.labelled.test)
+        )
         return train, replace(test, setting=self.probe.test_setting)
 
     def _score(
         self, device: torch.device, todo: Todo, folder: Path, heads: list[dict], to_save: list[SavedEncoder]
     ) -> None:
-        group, protocol, classes = list(todo), self.probe.protocol, self.task.classes
+        group, protocol, classes = list(todo), self.probe.protocol, self.labelled.classes
         train, test = self._splits(todo)
         frozen = freeze([Encoder(saved) for saved in group], device, self.args, train if protocol.refit_norms else None)
         if processes.rank() == 0:
             say(
-                f"{self.task.name} ({self.task.layout}): {len(classes)} classes, {len(train):,} training and "
+                f"{self.labelled.name} ({self.labelled.layout}): {len(classes)} classes, {len(train):,} training and "
                 f"{len(test):,} test examples; {len(group)} encoder(s), {protocol.name} probe, on "
                 + hardware.describe(device)
             )
@@ -142,7 +153,7 @@ class Scoring:
 
     def _own_head(self, saved: SavedEncoder, test: Split, device: torch.device) -> Result:
         """A supervised run's accuracy as it was trained: with its own head, and its own batch-norm statistics."""
-        path, classes = saved.folder / "head.pt", self.task.classes
+        path, classes = saved.folder / "head.pt", self.labelled.classes
         if saved.weights != saved.folder / "backbone.pt" or not path.exists():
             return {}
         state = checkpoints.load(path)
@@ -176,7 +187,7 @@ class Scoring:
     def _save_features(self, device: torch.device, todo: Todo, folder: Path) -> None:
         features = encode(self._as_probed(todo, device)[0], *self._splits(todo), 0, folder)
         for i, saved in list(enumerate(todo))[processes.rank() :: processes.world()]:
-            features.save(i, self.features_file(saved), self.task.classes)
+            features.save(i, self.features_file(saved), self.labelled.classes)
 
     def _add_robustness(self, device: torch.device, todo: Todo, _: Path, tests: Robustness, record: dict) -> None:
         measured = tests.measure(*self._as_probed(todo, device), self._splits(todo)[1])

@@ -38,18 +38,20 @@ def find_head(saved: SavedEncoder, probe: str | None) -> Head | None:
         result = read_json(path)
         if "retrieval" not in result or result["encoder"] != saved.identity or result["protocol"]["test_blur"]:
             continue
+        if any(result["protocol"].get(key, own) != own for key, own in results.pixel_settings(saved.cfg).items()):
+            continue
         lacks_norms = "format" not in result and result["protocol"].get("refit_norms")  # format 1 did not keep them
         if lacks_norms or (not probe and "-refit" in path.stem):
             continue
         head = checkpoints.load(path.with_suffix(".pt"))
-        if shape.is_imagenet(head["classes"]) or sorted(map(str.lower, head["classes"])) == [
-            *shape.IMAGENET_CATEGORIES
-        ]:
+        has_the_categories = sorted(map(str.lower, head["classes"])) == list(shape.IMAGENET_CATEGORIES)
+        if has_the_categories or shape.is_imagenet(head["classes"]):
             heads.append(head | {"name": path.stem.removesuffix(saved.suffix)})
     if probe and not heads:
         raise UserError(
-            f"{saved.result(probe)} is not a probe of these weights, on sharp images, over ImageNet's 1,000 classes or "
-            "the stimuli's 16 categories: name another, or leave --probe out"
+            f"{saved.result(probe)} is not a probe of these weights, on sharp images of {saved.cfg.image_size} px with "
+            "this normalisation, over ImageNet's 1,000 classes or the stimuli's 16 categories: name another, or leave "
+            "--probe out"
         )
     if len(heads) > 1:
         names = ", ".join(head["name"] for head in heads)
@@ -81,8 +83,8 @@ class Showing:
     def check(self, saved: SavedEncoder, probe_name: str | None, probe: Probe) -> Result:
         """What the result is to record beside its scores. Raises Stale if its name is taken by another."""
         require_unchanged_network(saved)
-        task = {"name": self.set_name, "fingerprint": overlap.fingerprint(self.keys, self.files)}
-        wanted = {"format": runs.FORMAT, "encoder": saved.identity, "task": task | {"classes": self.classes}}
+        description = {"name": self.set_name, "fingerprint": overlap.fingerprint(self.keys, self.files)}
+        wanted = {"format": runs.FORMAT, "encoder": saved.identity, "task": description | {"classes": self.classes}}
         has_result = probe_name and saved.result(probe_name).exists()
         protocol = read_json(saved.result(str(probe_name)))["protocol"] if has_result else {"name": probe_name}
         wanted["protocol"] = protocol | results.pixel_settings(saved.cfg)
@@ -110,8 +112,6 @@ class Showing:
         machine = argparse.Namespace(workers=self.args.workers, precision=self.args.precision or precision)
         frozen = freeze(list(distinct.values()), hardware.pick_device(self.args.device), machine)
         features = frozen.features(Split(np.zeros(len(self.files)), read, Framing(size, size)))
-        if not all(each.isfinite().all() for each in features):
-            raise UserError("an encoder's features are NaN or infinite, so it cannot be scored")
         by_key = dict(zip(distinct, features, strict=True))
         return [by_key[key] for key in keys]
 

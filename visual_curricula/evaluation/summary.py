@@ -18,7 +18,7 @@ def with_interval(percent: float, n: int) -> str:
 def label(saved: SavedEncoder) -> str:
     if saved.weights is None:
         return f"{saved.folder}, untrained"
-    return f"{saved.folder}, epoch {saved.epoch}" if saved.suffix else str(saved.folder)
+    return f"{saved.folder}, epoch {saved.epoch}" if saved.is_kept else str(saved.folder)
 
 
 def files_note(scored: Scored, endings: str) -> str:
@@ -27,11 +27,12 @@ def files_note(scored: Scored, endings: str) -> str:
 
 
 def say_probe_scores(scored: Scored, saved_features: bool, next_command: str) -> None:
-    by_task: dict[str, Scored] = {}
+    by_set: dict[str, Scored] = {}
     for saved, line in scored:
-        by_task.setdefault(line["task"]["fingerprint"], []).append((saved, line))
-    for part in by_task.values():
-        task, n = part[0][1]["task"], part[0][1]["n_test"]
+        by_set.setdefault(line["task"]["fingerprint"], []).append((saved, line))
+    for part in by_set.values():
+        first = part[0][1]
+        set_name, classes, n = first["task"]["name"], first["task"]["classes"], first["n_test"]
         rows, by_family = [], []
         for saved, line in part:
             scores = {"probe top-1": line["top1"], "20 neighbours": line["knn"], "own head": line.get("own_head")}
@@ -45,16 +46,14 @@ def say_probe_scores(scored: Scored, saved_features: bool, next_command: str) ->
             cells = {name: with_interval(x, n) for name, x in scores.items() if x is not None}
             rows.append({"encoder": label(saved), **cells})
         if by_family:
-            say_table(
-                f"{task['name']}: top-1 by family of corruptions and by pixel factor, over all strengths", by_family
-            )
-        rows.append({column: f"{100 / task['classes']:.1f}" for row in rows for column in row} | {"encoder": "chance"})
+            say_table(f"{set_name}: top-1 by family of corruptions and by pixel factor, over all strengths", by_family)
+        rows.append({column: f"{100 / classes:.1f}" for row in rows for column in row} | {"encoder": "chance"})
         notes = [files_note(part, ".json, .pt and .npz" if saved_features else ".json and .pt")]
         if any(line["overlap"]["leaked"] for _, line in part):
             notes.insert(0, "These scores are too high: over 1% of the test images were trained on.")
-        if task == list(by_task.values())[-1][0][1]["task"]:
+        if part is list(by_set.values())[-1]:
             notes.append(f"next: {next_command}")
-        say_table(f"{task['name']}: {task['classes']} classes, {n:,} test examples. {UNITS}", rows, notes)
+        say_table(f"{set_name}: {classes} classes, {n:,} test examples. {UNITS}", rows, notes)
 
 
 def after_linear_eval(argv: list[str], scored: Scored) -> str:

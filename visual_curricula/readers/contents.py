@@ -86,9 +86,12 @@ def picture_key(content: bytes, decode: Callable[[], np.ndarray]) -> int:
 
 def checksum_and_key(path: Path, decode: Callable[[], np.ndarray] | None) -> tuple[bytes, int]:
     """The SHA-1 of a file's bytes, and the key by which its copies are found. `decode` is None for a video."""
+    if decode:
+        content = path.read_bytes()
+        return hashlib.sha1(content, usedforsecurity=False).digest(), picture_key(content, decode)
     with path.open("rb") as file:
         checksum = hashlib.file_digest(file, "sha1").digest()
-    return checksum, picture_key(path.read_bytes(), decode) if decode else int.from_bytes(checksum[:8])
+    return checksum, int.from_bytes(checksum[:8])
 
 
 def file_keys(listing: Listing) -> np.ndarray:
