@@ -5,7 +5,7 @@
 #   bash run_all.sh --tables 2 3 --seeds 2                a part, on the house at the demo preset
 #   bash run_all.sh --help                                the other flags; docs/study.md has the details
 #
-# study/grid.py lists the runs.
+# study/papers.py lists the papers' runs.
 set -eo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" >/dev/null && pwd)
 source "$here/setup.sh"

@@ -1,1 +1,1 @@
-"""Behind run_all.sh. grid -> plan -> jobs, run by a pool -> results -> tables and figures -> report."""
+"""Behind run_all.sh: experiments, then a plan of runs, jobs in a pool of workers, results, and the report."""

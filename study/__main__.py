@@ -21,28 +21,24 @@ from statistics import median
 
 import presets
 from curricula import CURRICULA
-from study import grid, jobs, plan, pool
-from study.grid import DATASETS, Study
+from study import jobs, papers, pool, workers
+from study.experiments import Choice, Study
 from study.inputs import Inputs
-from study.plan import Choice
+from study.papers import DATASETS
+from study.plan import FILE, Plan, log_file, make_plan, read_plan, require_same_schedules, require_same_study, write_plan
+from study.report.page import write_report
+from study.values import Values, as_words
 from visual_curricula import flags
 from visual_curricula.flags import ranged
 from visual_curricula.machine.disk import cache_root, locked
 from visual_curricula.machine.messages import UserError, duration, exit_with, report, say, size_text
 from visual_curricula.runfolder.identity import Stale, set_aside
 
-SET_BY_THE_GRID = (
-    "--learner",
-    "--curriculum",
-    "--mode",
-    "--preset",
-    "--seed",
-    "--out",
-    "--data",
-    "--dry-run",
-    "--afresh",
+ROOT = Path(__file__).resolve().parent.parent
+SET_BY_THE_STUDY = (
+    *("learner", "curriculum", "mode", "preset", "seed", "data", "speed", "lighting", "age_order"),
+    *("out", "dry_run", "afresh", "nproc", "device", "precision"),
 )
-SET_BY_THE_STUDY = (*SET_BY_THE_GRID, "--speed", "--lighting", "--age-order", "--nproc", "--device", "--precision")
 REPORT_SECONDS = 300  # between rebuilds of the report while the study runs
 
 
@@ -52,7 +48,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add = parser.add_argument_group("the study").add_argument
     add("--preset", choices=presets.PRESETS, default="demo", help="as in pretrain.py; default: demo")
     add("--out", type=flags.path, help="the study's folder; default: results/PRESET")
-    add("--tables", nargs="+", choices=grid.PARTS, default=[], metavar="PART", help=f"of: {' '.join(grid.PARTS)}")
+    add("--tables", nargs="+", choices=papers.PARTS, default=[], metavar="PART", help=f"of: {' '.join(papers.PARTS)}")
     add("--learners", nargs="+", choices=presets.PAPER, default=[], metavar="NAME",
         help=f"of: {' '.join(presets.PAPER)}")
     add("--curricula", nargs="+", choices=CURRICULA, default=[], metavar="NAME",
@@ -95,52 +91,49 @@ def study_of(args: argparse.Namespace) -> Study:
             raise UserError(f"--{name} {folder} is not a folder")
     if args.stimuli and not args.imagenet:
         raise UserError("--stimuli are classified by an ImageNet probe: add --imagenet")
-    for word in (word for text in args.flags for word in grid.split_flags(text)[1]):
-        if word.partition("=")[0] in SET_BY_THE_STUDY:
-            raise UserError(f"the study sets {word} for each run: leave it out of --flags")
-        if word.startswith("--steps-per-stage"):  # the runs with more --epochs would get no more steps
-            raise UserError("in --flags, set the budget with --epochs and --steps-per-epoch")
     points = args.curve_points or {"demo": 4, "smoke": 2}.get(args.preset, 1)
-    return Study(args.preset, {name: str(folder.resolve()) for name, folder in folders.items()}, args.flags, points)
+    study = Study(args.preset, {name: str(folder.resolve()) for name, folder in folders.items()}, args.flags, points)
+    given = [name for _, values in study.flag_values for name in values]
+    if refused := [name for name in given if name in SET_BY_THE_STUDY]:
+        raise UserError(f"the study sets {flags.spelled(refused[0])} for each run: leave it out of --flags")
+    if "steps_per_stage" in given:  # the runs with more --epochs would get no more steps
+        raise UserError("in --flags, set the budget with --epochs and --steps-per-epoch")
+    return study
 
 
 def require_free_or_study(out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise UserError(f"--out {out} is a file: give a folder")
     others = {path.name for path in out.glob("[!.]*")}
-    if others and plan.FILE not in others and not others >= {"runs", "logs"}:
+    if others and FILE not in others and not others >= {"runs", "logs"}:
         raise UserError(f"{out} holds files but no study: give an empty or new folder as --out")
 
 
-def command(out: Path, job: str, machine: list[str]) -> str:
-    words = ["env", f"PYTHONPATH={pool.ROOT}", sys.executable, "-P", "-m", "study", f"--out={out}", f"--job={job}"]
-    line = shlex.join([*words, *machine])
+def job_command(out: Path, job: str, values: Values) -> str:
+    words = ["env", f"PYTHONPATH={ROOT}", sys.executable, "-P", "-m", "study", f"--out={out}", f"--job={job}"]
+    line = shlex.join([*words, *as_words(values)])
     if len(line.splitlines()) > 1:
         raise UserError("--list prints a job a line, so the paths of --out and of this program cannot hold line breaks")
     return line
 
 
-def plan_file(out: Path, args: argparse.Namespace) -> Path:
-    """--plan only asks, so its runs must not join the study and be reported as missing."""
-    return out / (".trial.json" if args.plan else plan.FILE)
-
-
 def announce(
-    out: Path, todo: list[str], args: argparse.Namespace
-) -> tuple[pool.Worker, list[dict[str, str]], dict[str, float]]:
-    """Say what the jobs will take. Returns the worker that measured it, the lanes, and each run's training time."""
-    say("estimating the time and disk needed")  # for the published models on a CPU, this takes minutes
-    scout = pool.Worker(plan_file(out, args), pool.lanes(0, args.jobs, args.preset)[0])
-    scout.ask(todo=todo, kind=args.device, precision=args.precision)
-    found = scout.answer()
-    if found["error"]:
-        raise UserError(f"while timing the runs: {found['error']}")
-    lanes = pool.lanes(found["gpus"], args.jobs, args.preset)
+    out: Path, plan: Plan, todo: list[str], args: argparse.Namespace
+) -> tuple[list[dict[str, str]], dict[str, float]]:
+    """Say what the jobs will take. Returns each worker's environment, and each run's training time."""
+    say("estimating the time and disk needed")
+    with closing(workers.Worker(workers.environments(0, args.jobs, args.preset)[0])) as worker:
+        worker.begin(pool.estimate, out, plan, todo, args.device, args.precision)
+        try:
+            found = worker.result()
+        except UserError as error:
+            raise UserError(f"while timing the runs: {error}") from None
+    environments = workers.environments(found["gpus"], args.jobs, args.preset)
     if seconds := found["seconds"]:
         where = f"{found['gpus']} GPU(s)" if found["gpus"] else "the CPU"
         how = "a few steps of each model, timed just now without data loading" if found["timed"] else "finished runs"
-        total = max(sum(seconds.values()) / len(lanes), *seconds.values())
-        say(f"time: about {duration(total)} to train {len(seconds):,} runs, {len(lanes)} at a time on {where}")
+        total = max(sum(seconds.values()) / len(environments), *seconds.values())
+        say(f"time: about {duration(total)} to train {len(seconds):,} runs, {len(environments)} at a time on {where}")
         say(f"  going by {how}. Rendering, decoding and evaluation come on top; later estimates include them")
         if args.imagenet and args.preset == "paper":
             say("  each run's ImageNet probe is, by operation count, nearly as much work as its pretraining")
@@ -149,102 +142,99 @@ def announce(
         say(f"  and up to {size_text(found['cache'])} of training frames in {cache_root()}")
         if found["disk"] > free and not args.plan:
             raise UserError(f"{out} cannot hold the runs: free space, choose fewer --tables, or give another --out")
-    return scout, lanes, seconds
+    return environments, seconds
 
 
-def write_report(out: Path, args: argparse.Namespace) -> Path:
-    from study.report import write
-
-    return write(out, args.margin, args.embed_frames)
-
-
-def carry_out(out: Path, todo: list[str], args: argparse.Namespace, machine: list[str]) -> dict[str, str]:
+def carry_out(out: Path, plan: Plan, todo: list[str], args: argparse.Namespace, machine: Values) -> dict[str, str]:
     """Returns the jobs that failed, with the reasons."""
-    scout, lanes, training = announce(out, todo, args)
+    environments, training = announce(out, plan, todo, args)
     say(f"each job's messages go to {out / 'logs'}")
-    failed, beyond = {}, []  # seconds that each job took beyond its estimated training
+    failed, overheads = {}, []  # seconds that each job took beyond its estimated training
     reported = time.monotonic()
-    with closing(pool.run(out, todo, pool.staff(out, scout, lanes[: len(todo)]), machine, args.afresh)) as ending:
+    with closing(pool.run_jobs(out, todo, environments, machine, args.afresh)) as ending:
         for done, (job, error, seconds) in enumerate(ending, 1):
             expected = training.pop(job, 0.0)
             if error:
                 failed[job] = error
             else:
-                beyond.append(seconds - expected)
-            usual = median(beyond[-9:] or [0.0])  # recent jobs are the most like those to come
-            left = max(sum(training.values()) + usual * (len(todo) - done), 0) / len(lanes)
-            outcome = f"FAILED: {error}" if error else duration(seconds)
-            known = len(lanes) < len(beyond) / 2 and done < len(todo)  # the first jobs also render and decode
-            say(f"[{done}/{len(todo)}] {job}: {outcome}" + f"; about {duration(left)} left" * known)
+                overheads.append(seconds - expected)
+            line = f"[{done}/{len(todo)}] {job}: {f'FAILED: {error}' if error else duration(seconds)}"
+            if len(overheads) > 2 * len(environments) and done < len(todo):  # the first jobs also render and decode
+                left = sum(training.values()) + median(overheads[-9:]) * (len(todo) - done)
+                line += f"; about {duration(max(left, 0) / len(environments))} left"
+            say(line)
             if time.monotonic() - reported > REPORT_SECONDS:
-                write_report(out, args)
+                write_report(out, args.margin, args.embed_frames)
                 reported = time.monotonic()
     return failed
 
 
-def prepare(out: Path, study: Study, args: argparse.Namespace) -> list[str]:
-    """Add this call's choice to the plan. Returns the jobs of this call that are not done."""
-    before = plan.load(out) if (out / plan.FILE).exists() else None
-    if before:
-        study = replace(study, kept_defaults=before.study.kept_defaults, hold_out=before.study.hold_out)
-    if before and before.study != study:
-        if any((out / name).exists() for name in ("runs", "data")):
-            try:
-                plan.require_same_study(out, before.study, study)
-            except Stale:
-                if not args.afresh or args.plan:
-                    raise
-                set_aside(*out.glob("[!.]*"))
-                before, study = None, study_of(args)
-        else:  # nothing has come of the earlier flags
-            before = None
+def continued(out: Path, study: Study, afresh: bool) -> tuple[Study, Plan | None]:
+    """The study with the rules that --out began with, and the plan that it adds to."""
+    if not (out / FILE).exists():
+        return study, None
+    before = read_plan(out)
+    try:
+        require_same_study(out, before.study, study)
+    except Stale:
+        if any((out / name).exists() for name in ("runs", "data")):  # otherwise nothing has come of the earlier flags
+            if not afresh:
+                raise
+            set_aside(*out.glob("[!.]*"))
+        return study, None
+    return replace(study, kept_defaults=before.study.kept_defaults, hold_out=before.study.hold_out), before
+
+
+def prepare(out: Path, study: Study, args: argparse.Namespace) -> tuple[Plan, list[str]]:
+    """Add this call's choice to the plan. Returns that, and the jobs of this call that are not done."""
+    study, before = continued(out, study, args.afresh and not args.plan)
     seeds = args.seeds or (2 if args.preset == "smoke" else 3)
-    planned, order = plan.make(study, Choice(seeds, args.tables, args.learners, args.curricula), before)
+    plan, order = make_plan(study, Choice(seeds, args.tables, args.learners, args.curricula), before)
     if before and not args.afresh:
-        plan.require_same_schedules(out, before, planned)
-    plan.save(out, planned, plan_file(out, args).name)
-    inputs = Inputs(out, planned)
-    done = [job for job in order if jobs.is_done(out, planned, job)]
+        require_same_schedules(out, before, plan)
+    if not args.plan:  # which only asks, so its runs must not be reported as missing
+        write_plan(out, plan)
+    inputs = Inputs(out, plan)
+    done = [job for job in order if jobs.is_done(out, plan, job)]
     unchecked = [job for job in done if not inputs.is_checked(job)]
     todo = unchecked + [job for job in order if job not in done]
-    count = sum(job in planned.runs for job in order)
+    count = sum(job in plan.runs for job in order)
     say(f"preset {study.preset}: {count:,} runs and {len(order) - count} surveys of the data; {len(todo):,} jobs to do")
     if unchecked:
         say(f"{len(unchecked):,} finished jobs are checked first, since their code, data or files have changed")
-    return todo
+    return plan, todo
 
 
 def main(argv: list[str]) -> int:
     args = parse(argv)
     out = (args.out or Path("results") / args.preset).resolve()
-    machine = [f"--{name}={value}" for name in ("device", "precision") if (value := getattr(args, name))]
+    machine = {"device": args.device, "precision": args.precision}
     if args.report:
-        report({"report": str(write_report(out, args))})
+        report({"report": str(write_report(out, args.margin, args.embed_frames))})
         return 0
     if args.job:
-        return int(jobs.attempt(Inputs(out, plan.load(out)), args.job, machine, args.afresh) is not None)
+        return int(jobs.attempt(Inputs(out, read_plan(out)), args.job, machine, args.afresh) is not None)
 
     study = study_of(args)
     require_free_or_study(out)
     with locked(out / ".lock", f"another process is running the study in {out}"):
-        todo = prepare(out, study, args)
+        plan, todo = prepare(out, study, args)
         if args.list:
-            sys.stdout.writelines(
-                [command(out, job, [*machine, "--afresh"] if args.afresh else machine) + "\n" for job in todo]
-            )
+            for job in todo:
+                print(job_command(out, job, machine | {"afresh": args.afresh or None}))
         if args.plan and todo:
-            announce(out, todo, args)[0].close()
+            announce(out, plan, todo, args)
         if args.list or args.plan:
             return 0
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as from Slurm, at its time limit
         try:
-            failed = carry_out(out, todo, args, machine) if todo else {}
+            failed = carry_out(out, plan, todo, args, machine) if todo else {}
         finally:
             signal.signal(signal.SIGTERM, previous)
-            page = write_report(out, args)
+            page = write_report(out, args.margin, args.embed_frames)
     report({"report": str(page), "jobs": len(todo), "failed": sorted(failed)})
     for job, reason in failed.items():
-        say(f"failed: {job}: {reason} (see {plan.log_file(out, job)})")
+        say(f"failed: {job}: {reason} (see {log_file(out, job)})")
     return int(bool(failed))
 
 

@@ -16,6 +16,7 @@ import pretrain
 from curricula import epoch_settings
 from study import jobs
 from study.plan import Plan, run_folder
+from study.values import arguments
 from visual_curricula.machine import hardware
 from visual_curricula.machine.messages import UserError
 from visual_curricula.nets.batch_norm import fit_groups
@@ -82,7 +83,7 @@ def measure(out: Path, plan: Plan, todo: list[str], kind: str | None, precision:
     per_step = {cost: median(values) for cost, values in logged.items() if values}
     seconds, timed, disk, caches = {}, False, 0, {}
     for name in (name for name in todo if name in plan.runs and not jobs.is_trained(out, plan, name)):
-        cfg, args = from_plain(plan.runs[name].settings), pretrain.make_parser().parse_args(plan.runs[name].flags)
+        cfg, args = from_plain(plan.runs[name].settings), arguments(pretrain.make_parser(), plan.runs[name].values)
         needs = needs_of(cfg, epoch_settings(cfg))
         people = 12 * cfg.house_person_frames  # three in each of four groups
         frames = (
@@ -102,6 +103,6 @@ def measure(out: Path, plan: Plan, todo: list[str], kind: str | None, precision:
         disk += checkpoint + encoder * (1 + len(plan.runs[name].kept))
         raw = choose_encoding(frames * len(cfg.lightings), cfg.frame_size) == "raw"
         each = cfg.frame_size**2 * (3 if raw else 0.6) + (0 if args.data else 2 * cfg.frame_size**2)
-        for version in ("", *needs.lightings, *["between"] * needs.between):
+        for version in ("", *needs.lightings, "between" if needs.between else ""):
             caches[args.data, needs.ages, cfg.frame_size, version] = frames * each
     return {"gpus": gpus, "seconds": seconds, "timed": timed, "disk": disk, "cache": sum(caches.values())}

@@ -9,8 +9,10 @@ from functools import cache
 from pathlib import Path
 
 import pretrain
-from study import grid, plan
-from study.plan import Plan
+import shape_bias
+from study.experiments import TRAINING_DATA
+from study.plan import FILE, Plan, run_folder
+from study.values import path_flags
 from visual_curricula.runfolder.identity import digest, source_digest
 
 
@@ -20,7 +22,7 @@ def files_stamp(root: Path) -> str:
         return digest(root.exists() and (root.stat().st_size, root.stat().st_ctime_ns))
     stamps, visited = [], set()
     for folder, folders, files in os.walk(root, followlinks=True):
-        is_output = plan.FILE in files or "schedule.csv" in files
+        is_output = FILE in files or "schedule.csv" in files
         if is_output or os.path.realpath(folder) in visited:
             folders.clear()
             continue
@@ -35,22 +37,21 @@ def files_stamp(root: Path) -> str:
 class Inputs:
     """The code and the data as they are now. Each folder is looked at once."""
 
-    def __init__(self, out: Path, planned: Plan) -> None:
-        self.out, self.plan = out, planned
+    def __init__(self, out: Path, plan: Plan) -> None:
+        self.out, self.plan = out, plan
         self.source, self.files_stamp = source_digest(Path(pretrain.__file__).parent), cache(files_stamp)
-        self.parser = pretrain.make_parser()
+        self.path_flags = path_flags(pretrain.make_parser()) | path_flags(shape_bias.make_parser())
 
     def stamp(self, job: str) -> str:
-        data = self.plan.study.data
         if run := self.plan.runs.get(job):
-            args = self.parser.parse_args(run.flags)
-            paths = [args.data, args.poses, *(data.get(grid.TASKS[task].dataset) for task in run.tasks + run.untrained)]
+            given = [run.values, *(metric.values for metric in self.plan.metrics_named(run.metrics + run.untrained))]
+            paths = [values.get(name) for values in given for name in self.path_flags]
         else:
-            paths = [data.get(name) for name in grid.TRAINING_DATA]
+            paths = [self.plan.study.data.get(name) for name in TRAINING_DATA]
         return digest((self.source, sorted({self.files_stamp(Path(path)) for path in paths if path})))
 
     def with_outputs(self, job: str) -> str:
-        folder = plan.run_folder(self.out, job)
+        folder = run_folder(self.out, job)
         files = sorted([*folder.glob("backbone.pt"), *folder.glob("encoders/*.pt"), *folder.glob("eval/*.json")])
         return self.stamp(job) + digest([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
 

@@ -1,46 +1,43 @@
-"""From the grid to named runs, and the plan's file, study.json, from which the report finds them."""
+"""From experiments to named runs. The plan's file, study.json, tells the jobs and the report where to find them."""
 
 import hashlib
 import re
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import pretrain
-from curricula import CURRICULA, epoch_settings, kept_epochs, schedule_digest
-from presets import PAPER
-from study import grid
-from study.grid import UNTRAINED, Block, Study
+import presets
+from curricula import CURRICULA, Setting, epoch_settings, kept_epochs, schedule_digest
+from study import papers
+from study.experiments import ORDERING, OWN, UNTRAINED, Choice, Condition, Experiment, Metric, Study
+from study.format_1 import migrate
+from study.values import Values, as_words, settings_for
 from visual_curricula.machine.disk import read_json, write_json
 from visual_curricula.machine.messages import UserError
 from visual_curricula.runfolder import runs
 from visual_curricula.runfolder.identity import Stale
-from visual_curricula.runfolder.settings import Config, plain
+from visual_curricula.runfolder.settings import Config, differences, plain
 
 FORMAT = 2
 FILE = "study.json"
-# These reach a model only through the setting of each step, so runs that differ in them can be compared.
-ORDERING = ("curriculum", "mode", "speeds", "speed", "lightings", "lighting", "age_order", "save_every")
-SURVEYS = {
-    "data": grid.TRAINING_DATA,
-    "S3": ("homeview",),
-    "figS1": ("pca",),
-    "figS2": ("pca",),
-}
 
 
 @dataclass(frozen=True)
-class Planned:
-    """One run: how to train it, what that should give, and what to score."""
+class PlannedRun:
+    """How to train one run, what that should give, and what to score."""
 
-    flags: list[str]
+    values: Values
     settings: dict[str, Any]
     schedule: str
-    kept: list[int]
-    tasks: list[str]
-    untrained: list[str]  # the tasks on which it also scores its untrained encoder, for every block
+    kept: list[int]  # the epochs after which its encoder is kept
+    factors: list[str]  # those that its curriculum sets
+    metrics: list[str] = field(default_factory=list)
+    untrained: list[str] = field(default_factory=list)  # the metrics by which it scores its untrained encoder too
+
+    def changed_in(self, saved: dict[str, Any]) -> list[str]:
+        """The settings of a run's config.json that are not the plan's. The machine may raise the batch-norm groups."""
+        return [name for name in differences(saved, self.settings) if name != "bn_groups"]
 
 
 @dataclass(frozen=True)
@@ -48,44 +45,62 @@ class Plan:
     """All that has been asked of one --out, over all calls."""
 
     study: Study
-    blocks: list[Block]
-    seeds: dict[str, int]  # by block
-    cells: dict[str, dict[str, list[str]]]  # block -> arm -> a run's name for each seed
-    runs: dict[str, Planned]
+    experiments: list[Experiment]
+    metrics: dict[str, Metric]
+    runs: dict[str, PlannedRun]
     surveys: list[str]
-    parts: list[str]
+
+    def metrics_named(self, names: Iterable[str]) -> list[Metric]:
+        """Each once: two benchmarks may have the same stand-in."""
+        return list({(each.result, *each.keys): each for each in (self.metrics[name] for name in names)}.values())
 
 
-@dataclass(frozen=True)
-class Choice:
-    """What one call asks for. An empty list means all."""
-
-    seeds: int
-    parts: Sequence[str] = ()
-    learners: Sequence[str] = ()
-    curricula: Sequence[str] = ()
+def write_plan(out: Path, plan: Plan) -> None:
+    saved = asdict(plan)
+    for run in saved["runs"].values():
+        run["flags"] = as_words(run["values"])
+    write_json(out / FILE, {"format": FORMAT, **saved})
 
 
-def save(out: Path, plan: Plan, name: str = FILE) -> None:
-    write_json(out / name, {"format": FORMAT, **asdict(plan)})
-
-
-def load(out: Path, name: str = FILE) -> Plan:
-    path = out / name
+def read_plan(out: Path) -> Plan:
+    path = out / FILE
     if not path.is_file():
         raise UserError(f"{out} holds no study: it has no study.json")
     saved = read_json(path)
     try:
-        if (saved_format := saved.pop("format")) > FORMAT:
+        if saved["format"] > FORMAT:
             raise UserError(f"{path} was written by a later version: upgrade")
-        if saved_format == 1:  # its further seeds must be trained as its first ones were
-            settings = [run["settings"] for run in saved["runs"].values()]
-            kept = {each["learner"]: runs.defaults_kept(each, saved_format) for each in settings}
-            saved["study"] |= {"kept_defaults": kept, "hold_out": False}
-        saved["study"], saved["blocks"] = Study(**saved["study"]), [Block(**block) for block in saved["blocks"]]
-        return Plan(**saved | {"runs": {name: Planned(**run) for name, run in saved["runs"].items()}})
+        if saved["format"] == 1:
+            saved = migrate(saved)
+        for experiment in saved["experiments"]:
+            experiment["conditions"] = {label: Condition(**each) for label, each in experiment["conditions"].items()}
+        for run in saved["runs"].values():
+            del run["flags"]
+        return Plan(
+            Study(**saved["study"]),
+            [Experiment(**each) for each in saved["experiments"]],
+            {name: Metric(**each) for name, each in saved["metrics"].items()},
+            {name: PlannedRun(**each) for name, each in saved["runs"].items()},
+            saved["surveys"],
+        )
     except (AttributeError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged ({error}): delete it and repeat the study's command") from None
+
+
+def run_folder(out: Path, name: str) -> Path:
+    return out / "runs" / name
+
+
+def failure_file(out: Path, job: str) -> Path:
+    return out / "logs" / f"{job}.failed"
+
+
+def log_file(out: Path, job: str) -> Path:
+    return out / "logs" / f"{job}.log"
+
+
+def survey_job(name: str) -> str:
+    return f"data-{name}"
 
 
 def require_same_study(out: Path, before: Study, now: Study) -> None:
@@ -103,177 +118,117 @@ def require_same_study(out: Path, before: Study, now: Study) -> None:
         raise Stale(f"{out} holds another study ({'; '.join(changes)}): repeat its flags, or give another --out")
 
 
-@lru_cache(1024)
-def settings_for(flags: tuple[str, ...]) -> Config:
-    args = pretrain.make_parser().parse_args(list(flags))
-    return pretrain.planned_settings(args)
-
-
-def arm_flags(study: Study, block: Block, arm: str) -> tuple[str, ...]:
-    return (
-        *study.flags_of(block.learner, block.data),
-        "--curriculum",
-        block.curriculum,
-        *block.flags,
-        *block.arms[arm],
-    )
-
-
 def require_same_schedules(out: Path, before: Plan, now: Plan) -> None:
     """An edited curriculum leaves a run's settings as they were, so its old and new seeds would be averaged."""
     for name, run in now.runs.items():
-        if (
-            name in before.runs
-            and before.runs[name].schedule != run.schedule
-            and runs.is_started(run_folder(out, name))
-        ):
+        folder = run_folder(out, name)
+        if name in before.runs and before.runs[name].schedule != run.schedule and runs.is_started(folder):
             raise Stale(
-                f"the {run.settings['curriculum']} curriculum has changed since {run_folder(out, name)} was trained: "
+                f"the {run.settings['curriculum']} curriculum has changed since {folder} was trained: "
                 "undo that, or give another --out"
             )
 
 
-def identity(cfg: Config, folder: str | None) -> tuple:
-    """Equal for runs that would end with the same weights: no random draw depends on a curriculum's name."""
-    recipe = replace(cfg, **dict.fromkeys(ORDERING))  # type: ignore[arg-type]
-    return recipe, folder, cfg.mode == "shuffled", tuple(epoch_settings(cfg))
-
-
-def run_name(study: Study, block: Block, arm: str, seed: int) -> str:
-    source = {"house": "walk"}.get(block.data, block.data) if block.data in study.data else "house"
-    words = [source, block.learner, block.curriculum, block.variant.replace(" ", ""), arm]
-    name = "-".join(word for word in words if word not in ("", "none"))
-    if (safe := re.sub(r"[^a-z0-9_.-]", "_", name)[:100]) != name:  # a lighting is named by the user's folder
-        safe += "-" + hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:6]
-    return f"{safe}-seed{seed}"
-
-
-def make(study: Study, choice: Choice, before: Plan | None = None) -> tuple[Plan, list[str]]:
+def make_plan(study: Study, choice: Choice, before: Plan | None = None) -> tuple[Plan, list[str]]:
     """The plan with `choice` added, and the jobs of `choice` in the order in which to do them."""
-    offer = settings_for(study.flags_of("ess", "house"))
-    own = [[b.learner, b.curriculum] for b in (before.blocks if before else []) if b.part == grid.OWN]
-    asked = grid.own_pairs(grid.blocks(study, offer.lightings, offer.speeds), choice.learners, choice.curricula)
-    own = [pair for pair in own if pair not in asked and pair[0] in PAPER and pair[1] in CURRICULA] + asked
-    whole = grid.blocks(study, offer.lightings, offer.speeds, own)
-    earlier = before.seeds if before else {}
-    chosen = [
-        block
-        for block in whole
-        if grid.is_chosen(block, choice.parts, choice.learners, choice.curricula)
-        and (block.part != grid.OWN or [block.learner, block.curriculum] in asked)
+    published, earlier = papers.experiments(study), before.experiments if before else []
+    asked = [
+        papers.five_modes(study, OWN, learner, curriculum, "homeview" if curriculum == "age" else "house")
+        for learner, curriculum in papers.lacking_pairs(published, choice)
     ]
-    wanted = {block.id: 1 if block.one_seed else choice.seeds for block in chosen}
-    seeds = {b.id: count for b in whole if (count := max(wanted.get(b.id, 0), earlier.get(b.id, 0)))}
-    cells, planned = _name_runs(study, whole, seeds)
-    blocks = [block for block in whole if block.id in seeds]
-    _assign_tasks(study, blocks, cells, planned, before.cells if before else {})
-
-    parts = list(choice.parts) or [
-        p for p in grid.PARTS if p not in SURVEYS or not (choice.learners or choice.curricula)
-    ]
-    surveys = {name: part for part in reversed(parts) for name in SURVEYS.get(part, ())}
-    if "saycam" not in study.data:  # its stand-in is the walk, which is surveyed already
-        surveys.pop("saycam", None)
+    kept = [each for each in earlier if each.part == OWN and each.learner in presets.PAPER and each.curriculum in CURRICULA]
+    known = list({each.id: each for each in [*published, *kept, *asked]}.values())
+    chosen, surveys = papers.chosen(published, choice) + asked, papers.surveys(study, choice)
     if not chosen and not surveys:
         raise UserError("no table has those --learners and --curricula: name both to add the pair, or drop --tables")
 
-    def place(part: str) -> int:
-        return (*grid.PARTS, grid.OWN).index("2" if part == "3" else part)
+    wanted = {(each.id, label): 1 if each.one_seed else choice.seeds for each in chosen for label in each.conditions}
+    seeds = {(each.id, label): len(one.runs) for each in earlier for label, one in each.conditions.items()}
+    seeds |= {key: max(count, seeds.get(key, 0)) for key, count in wanted.items()}
+    experiments, planned = name_runs(study, known, seeds)
+    assign_metrics(experiments, planned, {each.id for each in earlier})
 
     jobs = [
-        (place(block.part), seed, names[seed])
-        for block in chosen
-        for names in cells[block.id].values()
-        for seed in range(wanted[block.id])
-    ] + [(place(part), 0, survey_job(name)) for name, part in surveys.items()]
+        (papers.priority(each.part), seed, name)
+        for each in experiments
+        for label, condition in each.conditions.items()
+        for seed, name in enumerate(condition.runs[: wanted.get((each.id, label), 0)])
+    ]
+    jobs += [(papers.priority(part), 0, survey_job(name)) for name, part in surveys.items()]
     order = list(dict.fromkeys(name for *_, name in sorted(jobs, key=lambda job: job[:2])))
     all_surveys = sorted({*surveys, *(before.surveys if before else [])})
-    all_parts = sorted({*parts, *(before.parts if before else [])})
-    return Plan(study, blocks, seeds, cells, planned, all_surveys, all_parts), order
+    return Plan(study, experiments, papers.metrics(study), planned, all_surveys), order
 
 
-def survey_job(name: str) -> str:
-    return f"data-{name}"
+def identity(cfg: Config, values: Values) -> tuple:
+    """Equal for runs that would end with the same weights: no random draw depends on a curriculum's name."""
+    recipe = replace(cfg, **dict.fromkeys(ORDERING))  # type: ignore[arg-type]
+    return recipe, values.get("data"), cfg.mode == "shuffled", tuple(epoch_settings(cfg))
 
 
-Cells = dict[str, dict[str, list[str]]]
+def factors_set(cfg: Config) -> list[str]:
+    settings = set(epoch_settings(cfg))
+    return [name for name, neutral in vars(Setting()).items() if any(vars(each)[name] != neutral for each in settings)]
 
 
-def _name_runs(study: Study, whole: list[Block], seeds: dict[str, int]) -> tuple[Cells, dict[str, Planned]]:
-    """A run takes its name and flags from the first arm of the whole grid that needs it, whatever is chosen."""
-    first: dict[tuple, tuple[str, Planned]] = {}
-    cells: Cells = {}
-    planned, all_arms = {}, [(block, arm) for block in whole for arm in block.arms]
-    for seed in range(max(seeds.values(), default=0)):
-        for block, arm in all_arms:
-            needed, flags = seed < seeds.get(block.id, 0), arm_flags(study, block, arm)
+def safe_name(name: str) -> str:
+    """For a file. A digest keeps apart the names that had to be changed."""
+    safe = re.sub(r"[^a-z0-9_.-]", "_", name)[:100]
+    return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode(errors='surrogateescape')).hexdigest()[:6]}"
+
+
+def run_name(study: Study, experiment: Experiment, label: str) -> str:
+    """Without the seed."""
+    source = {"house": "walk"}.get(experiment.data, experiment.data) if experiment.data in study.data else "house"
+    words = [source, experiment.learner, experiment.curriculum, experiment.variant.replace(" ", ""), label]
+    return safe_name("-".join(word for word in words if word not in ("", "none")))
+
+
+SeedCounts = dict[tuple[str, str], int]  # by an experiment's id and a condition's label
+
+
+def name_runs(
+    study: Study, known: list[Experiment], seeds: SeedCounts
+) -> tuple[list[Experiment], dict[str, PlannedRun]]:
+    """The experiments that have seeds, with their runs.
+
+    A run takes its name and values from the first known condition that would give it, whether or not that is chosen.
+    """
+    first: dict[tuple, tuple[str, Values, Config]] = {}
+    experiments, planned = [], {}
+    for experiment in known:
+        conditions = {label: replace(each, runs=[]) for label, each in experiment.conditions.items()}
+        for label in experiment.trained:
+            count, values = seeds.get((experiment.id, label), 0), experiment.values_of(study, label)
             try:
-                cfg = replace(settings_for(flags), seed=seed)
-                key = identity(cfg, study.data.get(block.data))
+                cfg = settings_for(values)
+                key = identity(cfg, values)
             except UserError as error:
-                if not needed:
+                if not count:
                     continue
                 raise UserError(
-                    f"{block.learner} under {block.curriculum}, {arm}: {error}. "
+                    f"{experiment.learner} under {experiment.curriculum}, {label}: {error}. "
                     "To go without it, choose other --tables, --learners or --curricula"
                 ) from None
-            if key not in first:
-                run = Planned(
-                    [*flags, "--seed", str(seed)],
-                    plain(cfg),
-                    schedule_digest(cfg),
-                    sorted(kept_epochs(cfg)),
-                    [],
-                    [],
-                )
-                first[key] = run_name(study, block, arm, seed), run
-            if needed:
-                name, planned[name] = first[key]
-                cells.setdefault(block.id, {}).setdefault(arm, []).append(name)
-    return cells, planned
+            stem, values, cfg = first.setdefault(key, (run_name(study, experiment, label), values, cfg))
+            factors = factors_set(cfg)
+            for seed in range(count):
+                conditions[label].runs.append(name := f"{stem}-seed{seed}")
+                settings = plain(replace(cfg, seed=seed))
+                planned[name] = PlannedRun(values | {"seed": seed}, settings, schedule_digest(cfg), sorted(kept_epochs(cfg)), factors)
+        if any(condition.runs for condition in conditions.values()):
+            experiments.append(replace(experiment, conditions=conditions))
+    return experiments, dict(sorted(planned.items(), key=lambda item: item[1].values["seed"]))
 
 
-def _assign_tasks(study: Study, blocks: list[Block], cells: Cells, planned: dict[str, Planned], before: Cells) -> None:
-    """Each run gets the tasks of all its blocks. One run a learner and seed scores the untrained encoder."""
-
-    def add(tasks: list[str], block: Block) -> None:
-        tasks[:] = grid.distinct(study, [*tasks, *block.tasks])
-
-    hosts: dict[tuple[str, str, int], str] = {}
-    for block in sorted(blocks, key=lambda block: block.id not in before):  # an earlier call's host stays
-        for name in (name for names in cells[block.id].values() for name in names):
-            add(planned[name].tasks, block)
-        if block.untrained:
-            own = enumerate(cells[block.id]["dev"])
-            cells[block.id][UNTRAINED] = [hosts.setdefault((block.learner, block.data, s), name) for s, name in own]
-            for name in cells[block.id][UNTRAINED]:
-                add(planned[name].untrained, block)
-
-
-def run_folder(out: Path, name: str) -> Path:
-    return out / "runs" / name
-
-
-def failure_file(out: Path, name: str) -> Path:
-    return out / "logs" / f"{name}.failed"
-
-
-def log_file(out: Path, name: str) -> Path:
-    return out / "logs" / f"{name}.log"
-
-
-def score_name(study: Study, task: str, epoch: int | None = None) -> str:
-    """Of the final encoder, of that kept after `epoch`, or with 0 of the untrained one."""
-    suffix = "" if epoch is None else f"-epoch-{epoch:04d}" if epoch else "-untrained"
-    return grid.result_name(study, task) + suffix
-
-
-def unplanned(planned: Planned, trained: Config) -> list[str]:
-    """The settings of a run that are not the plan's. The data and the machine decide a few."""
-    saved = plain(trained)
-    open_ended = ("steps_per_epoch", "rotate", "cache_encoding")
-    return [
-        name
-        for name, value in planned.settings.items()
-        if saved.get(name, value) != value and name != "bn_groups" and not (name in open_ended and value is None)
-    ]
+def assign_metrics(experiments: list[Experiment], planned: dict[str, PlannedRun], earlier: set[str]) -> None:
+    """Each run gets the metrics of all its experiments. Of the runs that start alike, one scores the untrained encoder."""
+    scorers: dict[tuple, str] = {}
+    for experiment in sorted(experiments, key=lambda each: each.id not in earlier):  # an earlier call's scorer stays
+        for condition in experiment.conditions.values():
+            if condition.role == UNTRAINED:
+                for seed, name in enumerate(experiment.conditions["dev"].runs):
+                    condition.runs.append(scorers.setdefault((experiment.learner, experiment.data, seed), name))
+            for name in condition.runs:
+                metrics = planned[name].untrained if condition.role == UNTRAINED else planned[name].metrics
+                metrics += [metric for metric in experiment.metrics if metric not in metrics]

@@ -1,25 +1,25 @@
 """The run folders, read back. Only here are seeds gathered, and only those of runs that are alike."""
 
-import json
+from functools import reduce
+from operator import getitem
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from study import grid, plan
-from study.grid import UNTRAINED, Block
+from study.experiments import ORDERING, UNTRAINED, Condition, Experiment, Metric
 from study.inputs import Inputs
-from study.plan import ORDERING, Plan
-from study.sheets import Value
-from study.stats import mean_and_error
+from study.plan import Plan, PlannedRun, failure_file, read_plan, run_folder
 from visual_curricula.machine.disk import read_json
 from visual_curricula.machine.messages import UserError
 from visual_curricula.runfolder import runs
 from visual_curricula.runfolder.identity import Trace, changed_parts, file_digest
 from visual_curricula.runfolder.settings import Protocol, from_plain, plain
 
+PROTOCOL_DEFAULTS = plain(Protocol(""))  # a setting that is newer than a score counts as having had its default
+Log = list[dict[str, Any]]
 Facts = dict[str, Any]  # what must agree for numbers to be averaged or compared
 
 
@@ -29,7 +29,7 @@ class Run:
     fault: str = ""  # why it gives no numbers: missing, unfinished, failed, damaged or other settings
     reason: str = ""  # of a fault, or of a failure in evaluation
     facts: Facts = field(default_factory=dict)
-    log: list[dict[str, Any]] = field(default_factory=list)
+    log: Log = field(default_factory=list)
     scores: dict[str, Any] = field(default_factory=dict)  # by file name; None for a damaged file
     unchecked: bool = False  # nothing shows that today's code and data would give its scores
     outdated: frozenset[str] = frozenset()  # scores of other weights than those that the folder holds now
@@ -69,15 +69,14 @@ def outdated_scores(folder: Path, scores: dict[str, Any]) -> frozenset[str]:
 
 
 def read_run(inputs: Inputs, versions: Versions, name: str) -> Run:
-    out, planned = inputs.out, inputs.plan
-    folder, failure = plan.run_folder(out, name), plan.failure_file(out, name)
+    folder, failure = run_folder(inputs.out, name), failure_file(inputs.out, name)
     checked = inputs.is_checked(name)
     reason = failure.read_text(errors="replace") if failure.exists() and not checked else ""
     if not runs.is_finished(folder):
         return Run(name, "failed" if reason else "unfinished" if runs.is_started(folder) else "missing", reason)
     try:
         saved, log = runs.read_config(folder), runs.read_log(folder)
-        if changed := plan.unplanned(planned.runs[name], from_plain(saved)):
+        if changed := inputs.plan.runs[name].changed_in(saved):
             return Run(name, "other settings", f"not the plan's {', '.join(changed)}")
         if len(log) != saved["epochs"]:
             return Run(name, "damaged", f"its log has {len(log)} of {saved['epochs']} epochs")
@@ -110,21 +109,24 @@ def differing(all_facts: Iterable[Facts]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Sample:
+class SeedValues:
     """One number from each seed of one condition."""
 
-    values: list[float]
-    names: list[str]  # of the runs that gave them
+    by_seed: dict[int, float]
+    runs: list[str]  # that gave them
     facts: Facts
     note: str  # what is lacking or doubtful
 
-    def value(self, digits: int = 2) -> Value:
-        if not self.values:
-            return Value(None, note=self.note)
-        return Value(*mean_and_error(self.values), len(self.values), digits, self.note)
+    @property
+    def values(self) -> list[float]:
+        return list(self.by_seed.values())
 
 
-Measure = Callable[[Run], tuple[float | str, Facts]]  # a number, or in words why there is none
+Measure = Callable[[Run, bool], tuple[float | str, Facts]]  # of a run or its untrained encoder: a number, or why none
+
+
+def joined(*notes: str) -> str:
+    return ", ".join(filter(None, notes))
 
 
 @dataclass(frozen=True)
@@ -133,87 +135,72 @@ class Results:
     plan: Plan
     runs: dict[str, Run]
 
-    def blocks(self, *parts: str) -> list[Block]:
-        return [block for block in self.plan.blocks if block.part in parts]
+    def experiments(self, *parts: str) -> list[Experiment]:
+        return [experiment for experiment in self.plan.experiments if experiment.part in parts]
 
-    def arms(self, block: Block) -> list[str]:
-        return list(self.plan.cells[block.id])
-
-    def of(self, block: Block, arm: str) -> list[Run]:
-        return [self.runs[name] for name in self.plan.cells[block.id][arm]]
-
-    def sample(self, block: Block, arm: str, measure: Measure) -> Sample:
-        values, names, all_facts, lacking = [], [], [], Counter[str]()
-        for run in self.of(block, arm):
-            value, facts = (run.fault, {}) if run.fault else measure(run)
+    def gather(self, condition: Condition, measure: Measure) -> SeedValues:
+        by_seed, names, all_facts, remarks = {}, [], [], Counter[str]()
+        untrained = condition.role == UNTRAINED
+        for name in condition.runs:
+            run = self.runs[name]
+            value, facts = (run.fault, {}) if run.fault else measure(run, untrained)
             if isinstance(value, str) or not math.isfinite(value):
-                lacking[value if isinstance(value, str) else "not a number"] += 1
+                remarks[value if isinstance(value, str) else "not a number"] += 1
                 continue
-            values.append(float(value))
-            names.append(run.name)
-            lacking["unchecked"] += run.unchecked
-            lacking["tested on training images"] += facts.pop("leaked", False)
-            lacking["collapsed"] += run.collapsed and arm != UNTRAINED  # kept: leaving it out would flatter its mode
-            all_facts.append(facts if arm == UNTRAINED else run.facts | facts)
+            by_seed[self.plan.runs[name].settings["seed"]] = float(value)
+            names.append(name)
+            remarks["unchecked"] += run.unchecked
+            remarks["tested on training images"] += facts.pop("leaked", False)
+            remarks["collapsed"] += run.collapsed and not untrained  # kept: leaving it out would flatter its mode
+            all_facts.append(facts if untrained else run.facts | facts)
         if changed := differing(all_facts):
-            return Sample([], [], {}, f"not averaged: seeds differ in {', '.join(changed)}")
-        note = ", ".join(f"{count} {what}" for what, count in lacking.items() if count)
-        return Sample(values, names, {key: value for facts in all_facts for key, value in facts.items()}, note)
+            return SeedValues({}, [], {}, f"not averaged: seeds differ in {', '.join(changed)}")
+        note = ", ".join(f"{count} {what}" for what, count in remarks.items() if count)
+        return SeedValues(by_seed, names, {key: value for facts in all_facts for key, value in facts.items()}, note)
 
-    def samples(self, block: Block, measure: Callable[[str], Measure]) -> dict[str, Sample]:
-        """For each arm. Where the arms are not alike, each says so: they will stand side by side."""
-        found = {arm: self.sample(block, arm, measure(arm)) for arm in self.arms(block)}
-        if changed := differing(sample.facts for sample in found.values()):
-            warning = f"conditions differ in {', '.join(changed)}"
-            for arm, sample in found.items():
-                if sample.values:
-                    found[arm] = replace(sample, note=", ".join(filter(None, [warning, sample.note])))
+    def by_condition(self, experiment: Experiment, measure: Measure) -> dict[str, SeedValues]:
+        """Where the conditions are not alike, each says so: they will stand side by side."""
+        found = {label: self.gather(condition, measure) for label, condition in experiment.conditions.items()}
+        if changed := differing(each.facts for each in found.values()):
+            for label, each in found.items():
+                if each.values:
+                    found[label] = replace(each, note=joined(f"conditions differ in {', '.join(changed)}", each.note))
         return found
 
-    def scores(self, block: Block, task: str, k: str | None = None, epoch: int | None = None) -> dict[str, Sample]:
-        """Top-1 accuracy, shape bias, or retrieval at `k`; of the final encoder or that after `epoch`."""
-
-        def measure(arm: str) -> Measure:
-            name = plan.score_name(self.plan.study, task, 0 if arm == UNTRAINED else epoch)
-            return lambda run: read_score(run, name, "shape_bias" if task == grid.SHAPE else "top1", k)
-
-        found = self.samples(block, measure)
-        if UNTRAINED not in found or task == grid.SHAPE or epoch is not None:
+    def scores(self, experiment: Experiment, metric: Metric, epoch: int | None = None) -> dict[str, SeedValues]:
+        """Of the final encoders, or of those kept after `epoch`."""
+        found = self.by_condition(experiment, lambda run, untrained: read_score(run, metric, 0 if untrained else epoch))
+        if UNTRAINED not in found or not metric.is_accuracy or epoch is not None:
             return found
         # A run can fail to learn without collapsing, and then looks like a large effect of its mode.
-        untrained = self.by_seed(found[UNTRAINED])
-        for arm, sample in found.items():
-            if below := sum(value < untrained.get(seed, 0) for seed, value in self.by_seed(sample).items()):
-                found[arm] = replace(sample, note=", ".join(filter(None, [sample.note, f"{below} below untrained"])))
+        for label, each in found.items():
+            if below := sum(value < found[UNTRAINED].by_seed.get(seed, 0) for seed, value in each.by_seed.items()):
+                found[label] = replace(each, note=joined(each.note, f"{below} below untrained"))
         return found
 
-    def by_seed(self, sample: Sample) -> dict[int, float]:
-        seeds = [self.plan.runs[name].settings["seed"] for name in sample.names]
-        return dict(zip(seeds, sample.values, strict=True))
+    def from_logs(self, experiment: Experiment, measure: Callable[[Log], float | str]) -> dict[str, SeedValues]:
+        found = self.by_condition(experiment, lambda run, _: (measure(run.log), {}))
+        return {label: found[label] for label in experiment.trained}
 
-    def from_logs(self, block: Block, measure: Callable[[list[dict[str, Any]]], float | str]) -> dict[str, Sample]:
-        found = self.samples(block, lambda _: lambda run: (measure(run.log), {}))
-        return {arm: sample for arm, sample in found.items() if arm != UNTRAINED}
+    def planned(self, experiment: Experiment, label: str | None = None) -> PlannedRun:
+        """The first run of a condition, by default of the first condition."""
+        return self.plan.runs[experiment.conditions[label or experiment.trained[0]].runs[0]]
 
-    def settings(self, block: Block) -> dict[str, Any]:
-        return self.plan.runs[self.plan.cells[block.id][self.arms(block)[0]][0]].settings
-
-    def kept(self, block: Block) -> list[int]:
-        """The epochs after which every run of the block has kept its encoder."""
-        names = [name for arm, names in self.plan.cells[block.id].items() if arm != UNTRAINED for name in names]
-        return sorted(set.intersection(*(set(self.plan.runs[name].kept) for name in names)))
+    def kept(self, experiment: Experiment) -> list[int]:
+        """The epochs after which every condition has kept its encoder."""
+        return sorted(set.intersection(*(set(self.planned(experiment, label).kept) for label in experiment.trained)))
 
 
-def read_score(run: Run, name: str, key: str, k: str | None) -> tuple[float | str, Facts]:
+def read_score(run: Run, metric: Metric, epoch: int | None) -> tuple[float | str, Facts]:
+    name = metric.file_stem(epoch)
     if name not in run.scores:
         return "failed" if run.reason else "not scored", {}
     if name in run.outdated:
         return "scored with other weights", {}
     try:
         score = run.scores[name]
-        value = score["retrieval"][k] if k else score[key]
-        protocol = json.loads(json.dumps(asdict(Protocol("")))) | score["protocol"]
-        facts = {"test data": score["task"]["fingerprint"], "protocol": protocol}
+        value = reduce(getitem, metric.keys, score)
+        facts = {"test data": score["task"]["fingerprint"], "protocol": PROTOCOL_DEFAULTS | score["protocol"]}
         facts |= {f"{part} in evaluation": score[part] for part in ("precision", "code") if part in score}
         facts["leaked"] = score.get("overlap", {}).get("leaked", False)
         return "undefined" if value is None else float(value), facts
@@ -221,7 +208,6 @@ def read_score(run: Run, name: str, key: str, k: str | None) -> tuple[float | st
         return "damaged", {}
 
 
-def read(out: Path) -> Results:
-    planned = plan.load(out)
-    inputs, versions = Inputs(out, planned), Versions()
-    return Results(out, planned, {name: read_run(inputs, versions, name) for name in planned.runs})
+def read_results(out: Path) -> Results:
+    inputs, versions = Inputs(out, read_plan(out)), Versions()
+    return Results(out, inputs.plan, {name: read_run(inputs, versions, name) for name in inputs.plan.runs})

@@ -1,6 +1,5 @@
 """What the figures of the data need, measured once and kept in --out, so that the report needs no data."""
 
-import argparse
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ import pretrain
 from curricula import Setting, developmental
 from data import load as load_frames
 from data import origin_of
-from study.grid import Study
+from study.experiments import Study
+from study.values import arguments, as_words
 from visual_curricula.machine.disk import locked, replacing, write_json
 from visual_curricula.readers.edges import EDGE_SIZE, edge_map, edge_ratio
 from visual_curricula.readers.folders import HOMEVIEW, age_group, find
@@ -28,13 +28,9 @@ LEARNER_OF = {"house": "moco", "saycam": "temp-moco", "homeview": "videomae"}
 Strips = dict[str, list[tuple[str, np.ndarray]]]  # a row of captioned frames, by its title
 
 
-def arguments(study: Study, data: str, *more: str) -> argparse.Namespace:
-    return pretrain.make_parser().parse_args([*study.flags_of(LEARNER_OF[data], data), *more])
-
-
-def load(study: Study, data: str, curriculum: str, sample: int = 0, **changes: Any) -> tuple[Config, Frames]:
+def open_data(study: Study, data: str, curriculum: str, sample: int = 0, **changes: Any) -> tuple[Config, Frames]:
     """The data as its runs see it, or a few frames of it at `sample` pixels."""
-    args = arguments(study, data, "--curriculum", curriculum)
+    args = arguments(pretrain.make_parser(), study.values(LEARNER_OF[data], data) | {"curriculum": curriculum})
     cfg = pretrain.planned_settings(args)
     cfg = replace(cfg, frame_size=sample or cfg.frame_size, **changes)
     return load_frames(cfg, origin_of(args), dry_run=bool(sample))
@@ -100,7 +96,7 @@ def motion_survey(data: Frames) -> dict[str, Any]:
 
 def walk_survey(study: Study, picture: np.ndarray) -> tuple[dict[str, Any], dict[str, Strips]]:
     """Figures 2, 3, 4 and 11."""
-    cfg, walk = load(study, "house", "movement")
+    cfg, walk = open_data(study, "house", "movement")
     blurs = [setting.blur for setting in developmental(replace(cfg, curriculum="blur", epochs=max(cfg.epochs, 7)))]
     epochs = sorted({point * len(blurs) // 200 for point in BLUR_POINTS})
     strips = {
@@ -119,15 +115,15 @@ def walk_survey(study: Study, picture: np.ndarray) -> tuple[dict[str, Any], dict
         exist = [t for t in ticks if t <= 2 * longest[-1] and (t % 2 == 0 or walk.between_row[t // 2] >= 0)]  # type: ignore[index]
         strips["speeds"][f"Speed {speed:g}"] = [(f"frame {tick / 2:g}", walk.read(tick)) for tick in exist]
     if len(cfg.lightings) > 1:
-        lit = load(study, "house", "lighting", TILE, epochs=len(cfg.lightings))[1]
+        lit = open_data(study, "house", "lighting", TILE, epochs=len(cfg.lightings))[1]
         strips["lightings"] = {
             "In the order added": [(name, lit.read(len(lit) // 2 * 2, name)) for name in cfg.lightings]
         }
 
     found: dict[str, Any] = {"blur": blurs}
-    args = arguments(study, "house")
-    if not args.data or args.poses or find(args.data, "poses.csv"):
-        found["motion"] = motion_survey(load(study, "house", "none", needs_poses=True)[1])
+    values = study.values("moco", "house")
+    if "data" not in values or "poses" in values or find(Path(values["data"]), "poses.csv"):
+        found["motion"] = motion_survey(open_data(study, "house", "none", needs_poses=True)[1])
     return found, strips
 
 
@@ -148,18 +144,17 @@ def write_survey(study: Study, name: str, path: Path) -> None:
     if name == "pca":
         import patch_pca
 
-        args = arguments(study, "homeview")
-        given = [f"--{flag}={value}" for flag in ("data", "pattern") if (value := getattr(args, flag))]
-        patch_pca.main([*given, "--preset", study.preset, f"--out={path.parent}"])
+        values = study.values("videomae", "homeview") | {"out": path.parent}
+        patch_pca.main(as_words({flag: values.get(flag) for flag in ("data", "pattern", "preset", "out")}))
         return
     strips: dict[str, Strips] = {}
     if name == "homeview":
-        data = load(study, name, "age", match_edges=True)[1]
+        data = open_data(study, name, "age", match_edges=True)[1]
         found = edge_survey(data) | {"people": people_survey(data)}
     else:
-        data = load(study, name, "complexity")[1]
+        data = open_data(study, name, "complexity")[1]
         found = edge_survey(data)
-        pictures = sampled(load(study, name, "none", EDGE_SIZE)[1])
+        pictures = sampled(open_data(study, name, "none", EDGE_SIZE)[1])
         strips["edges"] = edge_examples(pictures, found["edges"]["median"])
         if name == "house":
             more, more_strips = walk_survey(study, max(pictures, key=edge_ratio))

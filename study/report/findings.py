@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from study import grid, published, stats, wording
-from study.comparisons import Comparison, p_value
+from study import papers, stats
+from study.comparisons import Comparison
+from study.report import published, wording
+from study.report.tables import PAPERS, Cell, Table, Value, p_value
 from study.results import Results
-from study.sheets import PAPERS, Cell, Table, Value
 
 UNDECIDED = "cannot decide"
 
@@ -17,7 +18,7 @@ class Finding:
 
     text: str
     curricula: tuple[str, ...]
-    tasks: tuple[str, ...]
+    metrics: tuple[str, ...]
     mode: str
     rivals: tuple[str, ...]
     gains: bool
@@ -27,15 +28,15 @@ class Finding:
 # fmt: off
 FINDINGS = (
     Finding("Ending on blur is much worse than ending clear",
-            ("blur",), grid.IMAGE_TASKS, "dev", ("anti",), gains=True, large=True),
+            ("blur",), papers.IMAGE_METRICS, "dev", ("anti",), gains=True, large=True),
     Finding("No developmental order beats its better stable baseline",
-            grid.MAIN_CURRICULA, grid.IMAGE_TASKS, "dev", ("early", "late"), gains=False),
+            papers.MAIN_CURRICULA, papers.IMAGE_METRICS, "dev", ("early", "late"), gains=False),
     Finding("All lightings beat one",
-            ("lighting",), grid.IMAGE_TASKS, "late", ("early",), gains=True),
+            ("lighting",), papers.IMAGE_METRICS, "late", ("early",), gains=True),
     Finding("Complex-to-simple is at least as good as simple-to-complex",
-            ("complexity",), grid.IMAGE_TASKS, "dev", ("anti",), gains=False),
+            ("complexity",), papers.IMAGE_METRICS, "dev", ("anti",), gains=False),
     Finding("No curriculum raises shape bias",
-            grid.MAIN_CURRICULA, (grid.SHAPE,), "dev", ("early", "late"), gains=False),
+            papers.MAIN_CURRICULA, (papers.SHAPE,), "dev", ("early", "late"), gains=False),
 )
 # fmt: on
 
@@ -55,25 +56,26 @@ def decide(finding: Finding, judgements: Sequence[stats.Judgement], margin: floa
     return UNDECIDED
 
 
-def _in_the_paper(finding: Finding, one: Comparison) -> Value | None:
+def _in_the_paper(finding: Finding, one: Comparison, name: str) -> Value | None:
     """The same difference in the paper's tables. It gives shape bias as a figure only."""
-    if one.task not in grid.IMAGE_TASKS:
+    if name not in papers.IMAGE_METRICS:
         return None
-    column, block = 1 + grid.IMAGE_TASKS.index(one.task), one.block
+    column, experiment = 1 + papers.IMAGE_METRICS.index(name), one.experiment
     cells = [
-        published.RESULTS[block.part, block.learner, block.curriculum, arm][column]
-        for arm in (finding.mode, *finding.rivals)
+        published.RESULTS[experiment.part, experiment.learner, experiment.curriculum, label][column]
+        for label in (finding.mode, *finding.rivals)
     ]
     own, *rivals = (cell.mean for cell in cells if cell and cell.mean is not None)
     return Value(own - max(rivals))
 
 
-def _rows(finding: Finding, comparisons: Sequence[Comparison], margin: float) -> Iterator[list[Cell]]:
+def _rows(results: Results, finding: Finding, comparisons: Sequence[Comparison], margin: float) -> Iterator[list[Cell]]:
+    names = {results.plan.metrics[name].title: name for name in finding.metrics}
     groups: dict[tuple[str, str], list[Comparison]] = {}
     for one in comparisons:
-        relevant = one.block.part in ("2", "3") and one.block.curriculum in finding.curricula
-        if relevant and one.task in finding.tasks and one.pair in [(finding.mode, rival) for rival in finding.rivals]:
-            groups.setdefault((wording.block_title(one.block), one.metric), []).append(one)
+        relevant = one.experiment.part in ("2", "3") and one.experiment.curriculum in finding.curricula
+        if relevant and one.metric.title in names and one.pair in [(finding.mode, rival) for rival in finding.rivals]:
+            groups.setdefault((wording.title(one.experiment), one.metric.title), []).append(one)
     for labels, group in groups.items():
         judgements = [one.judgement for one in group if one.judgement]
         note = "; ".join(dict.fromkeys(part for one in group for part in one.note.split("; ") if part))
@@ -83,20 +85,20 @@ def _rows(finding: Finding, comparisons: Sequence[Comparison], margin: float) ->
             numbers = map(Value, (shown.test.difference, *shown.test.interval()))
             pair = " - ".join(group[judgements.index(shown)].pair)
             ours = [pair, decide(finding, judgements, margin), *numbers, p_value(shown.p)]
-        yield [*labels, *ours, _in_the_paper(finding, group[0]), note]
+        yield [*labels, *ours, _in_the_paper(finding, group[0], names[labels[1]]), note]
 
 
-def table(results: Results, comparisons: Sequence[Comparison], margin: float) -> Table:
+def findings_table(results: Results, comparisons: Sequence[Comparison], margin: float) -> Table:
     header = ["Finding", "Runs", "Metric", "Pair", "Ours", "Difference", "95% from", "95% to", "p, Holm"]
     rows: list[list[Cell]] = [
         [f"{number}. {finding.text}", *row]
         for number, finding in enumerate(FINDINGS, 1)
-        for row in _rows(finding, comparisons, margin)
+        for row in _rows(results, finding, comparisons, margin)
     ]
     notes = [
         "In points. A gain counts when its corrected p is below 0.05, against both baselines where there are two; "
         f"for the first finding the interval must also lie above {margin:g}. A gain is ruled out when the interval "
         f"ends below {margin:g}. Of two baselines, the pair names that with the higher mean.",
-        *wording.caveats(results.plan.study, results.blocks("2", "3"), paper=True),
+        *wording.caveats(results.plan, results.experiments("2", "3"), paper=True),
     ]
     return Table("findings", "The paper's findings", [*header, PAPERS + "difference", "Note"], rows, notes, labels=2)

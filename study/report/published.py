@@ -1,6 +1,6 @@
 """The papers' own figures, as printed. The report sets them beside ours."""
 
-from study.sheets import Value
+from study.report.tables import Value
 
 # "Rethinking Developmental Curricula for Contrastive Visual Learning", Tables 2 to 5, 7 and 8:
 # table, learner, curriculum, mode, then training loss, ImageNet and Toybox, each with its standard error.

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from study import charts, wording
-from study.charts import Figure, Line, Panel
-from study.grid import DATASETS
+from study.report import charts, wording
+from study.report.charts import Figure, Line, Panel
+from study.papers import DATASETS
 from study.jobs import survey_file
 from study.plan import failure_file, survey_job
 from study.results import Results

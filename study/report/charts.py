@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from study.sheets import escape
+from study.report.tables import escape
 from study.stats import mean_and_error
 
 WIDTH, HEIGHT = 360, 236  # of a panel, without its legend
@@ -109,7 +109,7 @@ def _with_legend(parts: list[str], entries: Sequence[tuple[str, int]], top: floa
             x, top = LEFT, top + 15
         parts += [_stroke([(x, top + 4), (x + 20, top + 4)], style), _text(x + 24, top + 7.5, label, "start", 10)]
         x += width
-    return Panel("".join(parts), top + 16 * bool(entries))
+    return Panel("".join(parts), top + 16 if entries else top)
 
 
 def empty(title: str, reason: str) -> Panel:

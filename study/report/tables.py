@@ -7,6 +7,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from study.results import SeedValues
+from study.stats import mean_and_error
+
 
 @dataclass(frozen=True)
 class Value:
@@ -33,6 +36,19 @@ class Value:
         return " ".join(filter(None, [self.number(), self.count(), note]))
 
 
+def mean_of(seeds: SeedValues | None, digits: int = 2) -> Value | None:
+    if seeds is None:
+        return None
+    if not seeds.values:
+        return Value(None, note=seeds.note)
+    return Value(*mean_and_error(seeds.values), len(seeds.values), digits, seeds.note)
+
+
+def p_value(p: float) -> Value:
+    """With as many digits as show its first, from three to nine."""
+    return Value(p, digits=3 if p >= 0.001 else min(len(f"{1 / max(p, 1e-9):.0f}"), 9))
+
+
 Cell = str | Value | None
 
 
@@ -50,14 +66,14 @@ class Table:
 PAPERS = "Paper: "  # starts the heading of a column of the paper's figures
 
 
-def plain(text: object) -> str:
+def one_line(text: object) -> str:
     """One line, without the control characters and broken surrogates that a file's name may hold."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]", " ", "" if text is None else str(text))
 
 
 def escape(text: object) -> str:
     """For HTML and SVG."""
-    return html.escape(plain(text))
+    return html.escape(one_line(text))
 
 
 def _shown(table: Table) -> list[list[Cell]]:
@@ -73,7 +89,7 @@ def _numeric(table: Table) -> list[bool]:
 
 def as_html(table: Table) -> str:
     kinds = [
-        "number" * numeric + " paper" * heading.startswith(PAPERS)
+        ("number" if numeric else "") + (" paper" if heading.startswith(PAPERS) else "")
         for numeric, heading in zip(_numeric(table), table.header, strict=True)
     ]
 
@@ -94,7 +110,7 @@ def as_html(table: Table) -> str:
 
 def as_markdown(table: Table) -> str:
     def text(cell: Cell) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&#~$!@]|:(?=//)|(?<=www)\.)", r"\\\1", plain(cell))
+        return re.sub(r"([\\`*_\[\]<>|&#~$!@]|:(?=//)|(?<=www)\.)", r"\\\1", one_line(cell))
 
     rule = ["--:" if numeric else "---" for numeric in _numeric(table)]
     rows = [[*map(text, table.header)], rule, *([*map(text, row)] for row in _shown(table))]
@@ -106,7 +122,7 @@ def as_csv(table: Table) -> str:
     """Numbers at full precision, each part in a column of its own."""
 
     def text(cell: Cell) -> str:
-        words = plain(cell)  # a spreadsheet would run these as formulas, also where it splits at semicolons
+        words = one_line(cell)  # a spreadsheet would run these as formulas, also where it splits at semicolons
         return re.sub(r"(^|;)(?=[\s\"]*[=+@-])", r"\1'", words)
 
     columns: list[list[object]] = []
@@ -148,7 +164,7 @@ def as_latex(table: Table) -> str:
     """It needs no package."""
 
     def text(cell: Cell) -> str:
-        return "".join(_LATEX.get(char, char) for char in plain(cell))
+        return "".join(_LATEX.get(char, char) for char in one_line(cell))
 
     rows = [" & ".join(map(text, row)) + r" \\" for row in [list[Cell](table.header), *_shown(table)]]
     caption = text(" ".join([table.title + ".", *table.notes]))

@@ -1,0 +1,1 @@
+"""The report: its tables, its charts and the page that holds them."""

@@ -1,0 +1,59 @@
+"""The study holds the scripts' flags as values by name. These functions turn text into values and back."""
+
+import argparse
+import shlex
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pretrain
+from visual_curricula import flags
+from visual_curricula.machine.messages import UserError
+from visual_curricula.runfolder.settings import Config
+
+Values = dict[str, Any]  # of JSON's types, as in {"learner": "ess", "speeds": [1, 2, 4]}
+
+
+def read_values(text: str) -> Values:
+    """The values that `text` gives to flags of pretrain.py, and no defaults."""
+
+    def refuse(message: str) -> NoReturn:
+        raise UserError(f"pretrain.py does not take {text!r}: {message}")
+
+    parser, not_given = pretrain.make_parser(), object()
+    parser.error = refuse  # type: ignore[method-assign]
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        refuse(str(error))
+    args = parser.parse_args(words, argparse.Namespace(**dict.fromkeys(vars(parser.parse_args([])), not_given)))
+    given = {name: value for name, value in vars(args).items() if value is not not_given}
+    return {name: str(value.absolute()) if isinstance(value, Path) else value for name, value in given.items()}
+
+
+def as_words(values: Values) -> list[str]:
+    """A command line for use by hand."""
+    words = []
+    for name, value in values.items():
+        if isinstance(value, bool):
+            words.append(flags.spelled(name if value else f"no_{name}"))
+        elif isinstance(value, list):
+            words += [flags.spelled(name), *map(str, value)]
+        elif str(value).startswith("-"):
+            words.append(f"{flags.spelled(name)}={value}")
+        elif value is not None:
+            words += [flags.spelled(name), str(value)]
+    return words
+
+
+def path_flags(parser: argparse.ArgumentParser) -> set[str]:
+    return {action.dest for action in parser._actions if action.type is flags.path and action.option_strings}
+
+
+def arguments(parser: argparse.ArgumentParser, values: Values) -> argparse.Namespace:
+    """What the script of this parser takes."""
+    paths = {name: Path(values[name]) for name in path_flags(parser) if values.get(name)}
+    return flags.from_values(parser, **values | paths)
+
+
+def settings_for(values: Values) -> Config:
+    return pretrain.planned_settings(arguments(pretrain.make_parser(), values))
