@@ -25,7 +25,16 @@ from study import jobs, papers, pool, workers
 from study.experiments import Choice, Study
 from study.inputs import Inputs
 from study.papers import DATASETS
-from study.plan import FILE, Plan, log_file, make_plan, read_plan, require_same_schedules, require_same_study, write_plan
+from study.plan import (
+    FILE,
+    Plan,
+    log_file,
+    make_plan,
+    read_plan,
+    require_same_schedules,
+    require_same_study,
+    write_plan,
+)
 from study.report.page import write_report
 from study.values import Values, as_words
 from visual_curricula import flags

@@ -52,8 +52,8 @@ CLIP_METRICS = ("ssv2", "ucf101", "toybox-category", "toybox-transformation")
 
 def folder_values(study: Study, folder: str) -> Values:
     """For linear_eval.py. A folder that is trained on too must be read in the same way."""
-    trained_on = [study.values("", name) for name in TRAINING_DATA if study.data.get(name) == folder]
-    return {"data": folder} | {"pattern": each["pattern"] for each in trained_on if "pattern" in each}
+    patterns = [study.values("", name).get("pattern") for name in TRAINING_DATA if study.data.get(name) == folder]
+    return {"data": folder, "pattern": next(filter(None, patterns), None)}
 
 
 def metrics(study: Study) -> dict[str, Metric]:

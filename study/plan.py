@@ -136,7 +136,9 @@ def make_plan(study: Study, choice: Choice, before: Plan | None = None) -> tuple
         papers.five_modes(study, OWN, learner, curriculum, "homeview" if curriculum == "age" else "house")
         for learner, curriculum in papers.lacking_pairs(published, choice)
     ]
-    kept = [each for each in earlier if each.part == OWN and each.learner in presets.PAPER and each.curriculum in CURRICULA]
+    kept = [
+        each for each in earlier if each.part == OWN and each.learner in presets.PAPER and each.curriculum in CURRICULA
+    ]
     known = list({each.id: each for each in [*published, *kept, *asked]}.values())
     chosen, surveys = papers.chosen(published, choice) + asked, papers.surveys(study, choice)
     if not chosen and not surveys:
@@ -215,14 +217,16 @@ def name_runs(
             for seed in range(count):
                 conditions[label].runs.append(name := f"{stem}-seed{seed}")
                 settings = plain(replace(cfg, seed=seed))
-                planned[name] = PlannedRun(values | {"seed": seed}, settings, schedule_digest(cfg), sorted(kept_epochs(cfg)), factors)
+                planned[name] = PlannedRun(
+                    values | {"seed": seed}, settings, schedule_digest(cfg), sorted(kept_epochs(cfg)), factors
+                )
         if any(condition.runs for condition in conditions.values()):
             experiments.append(replace(experiment, conditions=conditions))
     return experiments, dict(sorted(planned.items(), key=lambda item: item[1].values["seed"]))
 
 
 def assign_metrics(experiments: list[Experiment], planned: dict[str, PlannedRun], earlier: set[str]) -> None:
-    """Each run gets the metrics of all its experiments. Of the runs that start alike, one scores the untrained encoder."""
+    """Each run gets the metrics of all its experiments. Of runs that start alike, one scores that start."""
     scorers: dict[tuple, str] = {}
     for experiment in sorted(experiments, key=lambda each: each.id not in earlier):  # an earlier call's scorer stays
         for condition in experiment.conditions.values():

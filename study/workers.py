@@ -52,7 +52,9 @@ class Worker:
         except (EOFError, ConnectionError):
             self.process.join()
             status = self.process.exitcode or 0
-            how = f"was killed by signal {-status}, perhaps for lack of memory" if status < 0 else f"ended with {status}"
+            how = (
+                f"was killed by signal {-status}, perhaps for lack of memory" if status < 0 else f"ended with {status}"
+            )
             raise WorkerDied(f"its process {how}") from None
         if error:
             raise UserError(error)

@@ -45,7 +45,9 @@ def scores_panel(results: Results, experiment: Experiment, metric: Metric) -> Pa
     return charts.dots(wording.title(experiment), x_label, f"{metric.title} (%)", dot_groups(scores))
 
 
-def scores_figure(results: Results, name: str, title: str, experiments: Sequence[Experiment], names: Sequence[str]) -> Figure:
+def scores_figure(
+    results: Results, name: str, title: str, experiments: Sequence[Experiment], names: Sequence[str]
+) -> Figure:
     panels = [
         scores_panel(results, experiment, metric)
         for experiment in experiments
@@ -114,15 +116,20 @@ def curve_figures(results: Results, experiments: Sequence[Experiment]) -> list[F
     figures = [
         Figure("seen", "What each model saw", seen, [about_seen, *stand_ins]),
         Figure(
-            "loss", "Training loss", [loss_panel(results, experiment) for experiment in experiments], [about_loss, *stand_ins], True
+            "loss",
+            "Training loss",
+            [loss_panel(results, experiment) for experiment in experiments],
+            [about_loss, *stand_ins],
+            True,
         ),
     ]
     if curved := [experiment for experiment in experiments if results.kept(experiment)]:
         names = ["toybox" if "toybox" in experiment.metrics else "toybox-category" for experiment in curved]
-        panels = [learning_panel(results, experiment, results.plan.metrics[name]) for experiment, name in zip(curved, names, strict=True)]
+        panels = [
+            learning_panel(results, experiment, results.plan.metrics[name])
+            for experiment, name in zip(curved, names, strict=True)
+        ]
         notes = ["Linear probes on the encoders kept along the way. Lines join means; a dot is a seed."]
         notes += wording.caveats(results.plan, curved, list(dict.fromkeys(names)))
         figures.append(Figure("learning", "Learning curves", panels, notes, True))
     return figures
-
-

@@ -50,7 +50,9 @@ def own_experiments(results: Results, found: list[Comparison], margin: float) ->
     if experiments := results.experiments(OWN):
         names, title = wording.metric_names(experiments), "Your learners and curricula"
         yield score_tables.scores_table(results, OWN, title, experiments, names)
-        yield score_tables.comparisons_table(results, OWN, title, [one for one in found if one.experiment.part == OWN], margin)
+        yield score_tables.comparisons_table(
+            results, OWN, title, [one for one in found if one.experiment.part == OWN], margin
+        )
         yield figures.scores_figure(results, "figure-own", "Your scores by mode", experiments, names)
 
 

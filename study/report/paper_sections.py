@@ -45,7 +45,11 @@ def baselines_figure(results: Results, experiments: Sequence[Experiment]) -> Fig
 
 def ablation_figure(results: Results, part: str, experiments: Sequence[Experiment]) -> Figure:
     metric = results.plan.metrics[experiments[0].metrics[0]]
-    groups = [group for experiment in experiments for group in dot_groups(results.scores(experiment, metric), f"{experiment.variant}, ")]
+    groups = [
+        group
+        for experiment in experiments
+        for group in dot_groups(results.scores(experiment, metric), f"{experiment.variant}, ")
+    ]
     panels = [loss_panel(results, experiment) for experiment in experiments]
     panels.append(charts.dots("Final encoders", "Variant and mode", f"{metric.title} (%)", groups))
     notes = [
@@ -72,9 +76,7 @@ def main_paper(results: Results, found: list[Comparison], margin: float) -> Iter
         if part == "6" and results.experiments("2", "3", "4", "5"):
             yield paper_tables.convergence_table(results)
     if experiments := results.experiments("2", "3", "4"):
-        yield scores_figure(
-            results, "figure-6", "Figure 6. Top-1 accuracy by mode", experiments, papers.IMAGE_METRICS
-        )
+        yield scores_figure(results, "figure-6", "Figure 6. Top-1 accuracy by mode", experiments, papers.IMAGE_METRICS)
     if experiments := results.experiments("fig7a", "fig7b"):
         yield baselines_figure(results, experiments)
     if experiments := results.experiments("2", "3"):
@@ -89,13 +91,9 @@ def video_study(results: Results, found: list[Comparison], margin: float) -> Ite
         if part == "S3" and "homeview" in results.plan.surveys:
             yield paper_tables.people_table(results, read_survey(results, "homeview"))
     if experiments := results.experiments("age"):
-        yield scores_figure(
-            results, "figure-age", "Top-1 accuracy by age order", experiments, papers.CLIP_METRICS
-        )
+        yield scores_figure(results, "figure-age", "Top-1 accuracy by age order", experiments, papers.CLIP_METRICS)
     yield from pca_figures(results)
     for part in ABLATIONS:
         if experiments := results.experiments(part):
             yield ablation_figure(results, part, experiments)
     yield from table_and_comparisons(results, "ablations", tuple(ABLATIONS), found, margin)
-
-

@@ -102,7 +102,12 @@ def convergence_table(results: Results) -> Table:
         by_label = results.from_logs(experiment, partial(convergence, share=share, filling=filling))
         ours = [mean_of(by_label[label]) for label in FIVE_MODES]
         rows.append(
-            [experiment.curriculum, wording.learner(experiment), *ours, *published.CONVERGENCE[experiment.learner, experiment.curriculum]]
+            [
+                experiment.curriculum,
+                wording.learner(experiment),
+                *ours,
+                *published.CONVERGENCE[experiment.learner, experiment.curriculum],
+            ]
         )
     header = ["Condition", "Model", *FIVE_MODES, *(PAPERS + label for label in FIVE_MODES[:4])]
     notes = [
@@ -122,13 +127,14 @@ def retrieval_table(results: Results, experiment: Experiment) -> Table:
         for label in experiment.trained if stage else [UNTRAINED]:
             kept = results.planned(experiment, label).kept
             end = min(kept, key=lambda epoch: abs(3 * epoch - stage * epochs)) if stage in (1, 2) else None
-            cells = [mean_of(results.scores(experiment, replace(metric, keys=("retrieval", k)), end)[label]) for k in ks]
+            cells = [
+                mean_of(results.scores(experiment, replace(metric, keys=("retrieval", k)), end)[label]) for k in ks
+            ]
             theirs = published.RETRIEVAL[str(stage), label]
             rows.append([str(stage), label, *cells, *(theirs[3:] if name == "ucf101" else theirs[:3])])
     ours = [f"Top-{k} (%)" for k in ks]
     notes = [
-        f"VideoMAE on {metric.title}: test clips with one of their class among the k nearest. "
-        f"{wording.SEEDS}",
+        f"VideoMAE on {metric.title}: test clips with one of their class among the k nearest. {wording.SEEDS}",
         *wording.caveats(results.plan, [experiment], paper=True),
         f"The paper's runs had 12 layers; ours are {results.planned(experiment).settings['arch']}.",
     ]
@@ -139,7 +145,8 @@ def retrieval_table(results: Results, experiment: Experiment) -> Table:
 def loss_drop_table(results: Results, experiment: Experiment) -> Table:
     stages = [results.from_logs(experiment, partial(stage_drop, stage=stage)) for stage in range(3)]
     rows: list[list[Cell]] = [
-        [label, *(mean_of(by_label[label]) for by_label in stages), *published.LOSS_DROPS[label,]] for label in experiment.trained
+        [label, *(mean_of(by_label[label]) for by_label in stages), *published.LOSS_DROPS[label,]]
+        for label in experiment.trained
     ]
     ours = [f"Stage {stage}" for stage in (1, 2, 3)]
     notes = [
@@ -180,5 +187,3 @@ def table_of(results: Results, name: str, experiments: Sequence[Experiment]) -> 
     if name == "S4":
         return loss_drop_table(results, experiments[0])
     return beside_the_paper(results, name, experiments)
-
-

@@ -17,7 +17,9 @@ def no_gain(results: Results, experiments: Sequence[Experiment], metrics: Sequen
     found = []
     for experiment in experiments:
         for metric in metrics:
-            means = {label: fmean(each.values) for label, each in results.scores(experiment, metric).items() if each.values}
+            means = {
+                label: fmean(each.values) for label, each in results.scores(experiment, metric).items() if each.values
+            }
             if metric.is_accuracy and len(means) > 1 and means.get(UNTRAINED) == max(means.values()):
                 found.append(f"{wording.title(experiment)} on {metric.title}")
     if not found:
@@ -26,7 +28,12 @@ def no_gain(results: Results, experiments: Sequence[Experiment], metrics: Sequen
 
 
 def scores_table(
-    results: Results, name: str, title: str, experiments: Sequence[Experiment], names: Sequence[str], paper: bool = False
+    results: Results,
+    name: str,
+    title: str,
+    experiments: Sequence[Experiment],
+    names: Sequence[str],
+    paper: bool = False,
 ) -> Table:
     """A row for each condition, with the last epoch's loss and the metrics of these names."""
     plan, metrics = results.plan, results.plan.metrics_named(names)

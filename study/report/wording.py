@@ -62,7 +62,10 @@ def caveats(
     plan: Plan, experiments: Sequence[Experiment], names: Sequence[str] | None = None, paper: bool = False
 ) -> list[str]:
     """What stands in for what. With `paper`, also how far the paper's columns can be compared with ours."""
-    study, metrics = plan.study, [plan.metrics[name] for name in (metric_names(experiments) if names is None else names)]
+    study, metrics = (
+        plan.study,
+        [plan.metrics[name] for name in (metric_names(experiments) if names is None else names)],
+    )
     notes = stand_in(study, *(experiment.data for experiment in experiments))
     if replaced := [f"“{metric.title}” for {metric.stands_in_for}" for metric in metrics if metric.stands_in_for]:
         notes.append(f"Stand-ins for the test data: {'; '.join(replaced)}.")

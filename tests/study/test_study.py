@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -18,10 +19,11 @@ from PIL import Image
 import curricula
 import presets
 import pretrain
-from study import grid, plan, pool
+from study import papers, plan, workers
 from study.__main__ import main
-from study.grid import Study
-from study.plan import Choice
+from study.experiments import ORDERING, Choice, Study
+from study.values import as_words, read_values, settings_for
+from visual_curricula.flags import parse
 from visual_curricula.machine.messages import UserError
 from visual_curricula.runfolder.settings import from_plain
 
@@ -29,8 +31,13 @@ ROOT = Path(__file__).parents[2]
 SLICE = ["--preset", "smoke", "--tables", "fig7a", "--seeds", "1"]
 
 
-def settings(planned, block, arm):
-    return from_plain(planned.runs[planned.cells[block][arm][0]].settings)
+def cells(planned, experiment_id):
+    (experiment,) = (each for each in planned.experiments if each.id == experiment_id)
+    return {label: condition.runs for label, condition in experiment.conditions.items()}
+
+
+def settings(planned, experiment, label):
+    return from_plain(planned.runs[cells(planned, experiment)[label][0]].settings)
 
 
 def user_frames(folder, lightings=(), count=64):
@@ -43,69 +50,75 @@ def user_frames(folder, lightings=(), count=64):
 
 
 def test_the_paper_preset_plans_the_published_experiments():
-    planned, _ = plan.make(Study("paper"), Choice(1))
+    planned, _ = plan.make_plan(Study("paper"), Choice(1))
     assert settings(planned, "7/moco/movement/queue 65536", "dev").own["moco_k"] == 65_536
     assert [
-        settings(planned, block, "dev").epochs
-        for block in ("4/temp-moco/complexity/", "8/temp-moco/complexity/doubled")
+        settings(planned, experiment, "dev").epochs
+        for experiment in ("4/temp-moco/complexity/", "8/temp-moco/complexity/doubled")
     ] == [12, 24]
     assert settings(planned, "4/temp-moco/movement/", "dev").speeds == (1, 2, 4)
     assert settings(planned, "S4/videomae/age/halved", "dev").steps == 15_000
-    stages = [settings(planned, block.id, "dev").steps // 3 for block in planned.blocks if block.part == "figS5"]
+    stages = [
+        settings(planned, experiment.id, "dev").steps // 3
+        for experiment in planned.experiments
+        if experiment.part == "figS5"
+    ]
     assert stages == [2 * 2000, 5 * 2000, 15 * 2000]
-    lightings = planned.cells["fig7b/ess/none/lighting"]
-    assert len(lightings) == 10 and all(settings(planned, "fig7b/ess/none/lighting", arm).cos for arm in lightings)
+    lightings = cells(planned, "fig7b/ess/none/lighting")
+    assert len(lightings) == 10 and all(settings(planned, "fig7b/ess/none/lighting", label).cos for label in lightings)
     # The blur curriculum has no random blur, so its clear baseline is not the default lighting's run.
-    assert planned.cells["2/ess/blur/"]["late"] != planned.cells["2/ess/lighting/"]["early"]
+    assert cells(planned, "2/ess/blur/")["late"] != cells(planned, "2/ess/lighting/")["early"]
 
 
-def test_every_arm_is_given_a_run_with_its_own_recipe_seed_and_schedule():
+def test_every_condition_is_given_a_run_with_its_own_recipe_seed_and_schedule():
     study = Study("smoke", curve_points=2)
-    planned, _ = plan.make(study, Choice(2))
-    for block in planned.blocks:
-        assert len({settings(planned, block.id, arm).steps for arm in block.arms}) == 1
-        for arm in block.arms:
-            name = planned.cells[block.id][arm][-1]
-            wanted = replace(plan.settings_for(plan.arm_flags(study, block, arm)), seed=0 if block.one_seed else 1)
-            given = plan.settings_for(tuple(planned.runs[name].flags))
-            assert replace(given, **{key: getattr(wanted, key) for key in plan.ORDERING}) == wanted
+    planned, _ = plan.make_plan(study, Choice(2))
+    for experiment in planned.experiments:
+        assert len({settings(planned, experiment.id, label).steps for label in experiment.trained}) == 1
+        for label in experiment.trained:
+            name = cells(planned, experiment.id)[label][-1]
+            wanted = replace(settings_for(experiment.values_of(study, label)), seed=0 if experiment.one_seed else 1)
+            given = settings_for(planned.runs[name].values)
+            assert replace(given, **{key: getattr(wanted, key) for key in ORDERING}) == wanted
             steps = [[kinds[i] for i in order] for kinds, order in map(curricula.schedule, (wanted, given))]
             assert steps[0] == steps[1]
 
 
-def test_arms_that_share_a_run_would_have_ended_with_the_same_weights(tmp_path):
+def test_conditions_that_share_a_run_would_have_ended_with_the_same_weights(tmp_path):
     study = Study("smoke")
-    planned, _ = plan.make(study, Choice(1, ["2", "fig7a"], ["ess"]))
-    assert planned.cells["fig7a/ess/none/speed"]["4"] == planned.cells["2/ess/movement/"]["late"]
+    planned, _ = plan.make_plan(study, Choice(1, ["2", "fig7a"], ["ess"]))
+    assert cells(planned, "fig7a/ess/none/speed")["4"] == cells(planned, "2/ess/movement/")["late"]
     weights = []
-    for block, arm in ((planned.blocks[1], "late"), (planned.blocks[-1], "4")):
-        pretrain.main([*plan.arm_flags(study, block, arm), "--out", str(tmp_path / arm)])
-        weights.append(torch.load(tmp_path / arm / "backbone.pt"))
+    for experiment, label in ((planned.experiments[1], "late"), (planned.experiments[-1], "4")):
+        pretrain.main([*as_words(experiment.values_of(study, label)), "--out", str(tmp_path / label)])
+        weights.append(torch.load(tmp_path / label / "backbone.pt"))
     assert all(torch.equal(weights[0][key], weights[1][key]) for key in weights[0])
 
 
 def test_tables_2_and_3_come_first_and_one_seed_before_the_next():
-    planned, order = plan.make(Study("smoke"), Choice(3))
-    first = {name for b in planned.blocks if b.part in "23" for names in planned.cells[b.id].values() for name in names}
+    planned, order = plan.make_plan(Study("smoke"), Choice(3))
+    first = {
+        name for b in planned.experiments if b.part in "23" for names in cells(planned, b.id).values() for name in names
+    }
     assert set(order[: len(first)]) == first and len(order) == len(set(order))
     seeds = [name[-1] for name in order[: len(first)]]
     assert seeds == sorted(seeds)
 
 
 def test_a_later_call_adds_to_the_plan_and_a_run_keeps_its_name_whatever_is_chosen():
-    before, speeds = plan.make(Study("smoke"), Choice(2, ["fig7a"]))
-    after, order = plan.make(Study("smoke"), Choice(1, ["2"], ["ess"]), before)
-    assert after.cells["fig7a/ess/none/speed"] == before.cells["fig7a/ess/none/speed"]
+    before, speeds = plan.make_plan(Study("smoke"), Choice(2, ["fig7a"]))
+    after, order = plan.make_plan(Study("smoke"), Choice(1, ["2"], ["ess"]), before)
+    assert cells(after, "fig7a/ess/none/speed") == cells(before, "fig7a/ess/none/speed")
     assert len(set(speeds) & set(order)) == 3 and all(name.endswith("seed0") for name in order)  # 0.5, 1 and 4
 
 
 def test_a_new_curriculum_or_learner_joins_by_its_name(monkeypatch):
     monkeypatch.setitem(curricula.CURRICULA, "hop", lambda epoch, cfg: curricula.Setting(speed=1 + epoch // 4 * 2))
     monkeypatch.setitem(presets.PAPER, "mine", presets.PAPER["moco"])
-    planned, order = plan.make(Study("smoke"), Choice(1, curricula=["hop"]))
-    assert [block.id for block in planned.blocks] == ["own/moco/hop/"] and len(order) == 5
-    assert len(plan.make(Study("smoke"), Choice(1, learners=["mine"]))[0].blocks) == 4
-    assert [b.id for b in plan.make(Study("smoke"), Choice(1, [], ["videomae"], ["blur"]))[0].blocks] == [
+    planned, order = plan.make_plan(Study("smoke"), Choice(1, curricula=["hop"]))
+    assert [experiment.id for experiment in planned.experiments] == ["own/moco/hop/"] and len(order) == 5
+    assert len(plan.make_plan(Study("smoke"), Choice(1, learners=["mine"]))[0].experiments) == 4
+    assert [b.id for b in plan.make_plan(Study("smoke"), Choice(1, [], ["videomae"], ["blur"]))[0].experiments] == [
         "own/videomae/blur/"
     ]
 
@@ -114,7 +127,7 @@ def test_a_curriculum_that_was_edited_cannot_join_its_own_earlier_seeds(tmp_path
     flags = ["--preset", "smoke", "--curricula", "hop", "hop", "--out", str(tmp_path), "--list"]
     monkeypatch.setitem(curricula.CURRICULA, "hop", lambda epoch, cfg: curricula.Setting(speed=1 + epoch // 4))
     main(flags)
-    name, _ = plan.load(tmp_path).cells["own/moco/hop/"]["shuffled"]
+    name, _ = cells(plan.read_plan(tmp_path), "own/moco/hop/")["shuffled"]
     plan.run_folder(tmp_path, name).mkdir(parents=True)
     (plan.run_folder(tmp_path, name) / "checkpoint.pt").touch()
     main(flags)
@@ -124,16 +137,27 @@ def test_a_curriculum_that_was_edited_cannot_join_its_own_earlier_seeds(tmp_path
 
 
 def test_each_dataset_flag_reaches_its_runs_and_scores(tmp_path):
-    data = {name: str(user_frames(tmp_path / name, ["dusk"], 1)) for name in grid.DATASETS}
+    data = {name: str(user_frames(tmp_path / name, ["dusk"], 1)) for name in papers.DATASETS}
     study = Study("paper", data, ["videomae: --arch vit-base", "saycam: --pattern *.mp4"])
-    planned, _ = plan.make(study, Choice(1))
-    for block in planned.blocks:
-        run = planned.runs[next(iter(planned.cells[block.id].values()))[0]]
-        assert f"--data={data[block.data]}" in run.flags
-        assert ("vit-base" in run.flags) == (block.learner == "videomae")
-        assert ("*.mp4" in run.flags) == (block.data == "saycam")
-    assert len({grid.result_name(study, task) for task in grid.TASKS}) == len(grid.TASKS)
-    assert not {grid.result_name(study, task) for task in grid.TASKS} & {task.stand_in for task in grid.TASKS.values()}
+    planned, _ = plan.make_plan(study, Choice(1))
+    for experiment in planned.experiments:
+        run = planned.runs[next(iter(cells(planned, experiment.id).values()))[0]]
+        assert run.values["data"] == data[experiment.data]
+        assert (run.values.get("arch") == "vit-base") == (experiment.learner == "videomae")
+        assert (run.values.get("pattern") == "*.mp4") == (experiment.data == "saycam")
+    results = {planned.metrics[name].result for name in papers.BENCHMARKS}
+    assert len(results) == len(papers.BENCHMARKS) and not results & papers.HOUSE_SETS.keys()
+
+
+def test_the_stored_plan_gives_each_runs_flags_once_for_use_by_hand(tmp_path):
+    flags = "--epochs 14 --lr 0.5 --no-compile --pattern=-a* --lr 0.25"
+    assert read_values(shlex.join(as_words(read_values(flags)))) == dict(
+        epochs=14, lr=0.25, compile=False, pattern="-a*"
+    )
+    main(["--preset", "smoke", "--tables", "8", "--flags", "--epochs 14", "--out", str(tmp_path), "--list"])
+    for run in json.loads((tmp_path / "study.json").read_text())["runs"].values():
+        cfg = pretrain.planned_settings(parse(pretrain.make_parser(), run["flags"]))  # which refuses a repeated flag
+        assert cfg == from_plain(run["settings"]) and cfg.epochs == 28
 
 
 @pytest.mark.parametrize(
@@ -142,6 +166,7 @@ def test_each_dataset_flag_reaches_its_runs_and_scores(tmp_path):
         (["--house", "nowhere"], "is not a folder"),
         (["--stimuli", "."], "add --imagenet"),
         (["--flags", "--seed 4"], "the study sets --seed"),
+        (["--flags", "--epochs many"], "--epochs: must be a whole number"),
         (["--flags", "mocco: --lr 1"], "LEARNER: --FLAG"),
         (["--flags", "--moco-k 128"], "follow its name and a colon"),
         (["--tables", "5", "--learners", "ess"], "no table has"),
@@ -177,8 +202,8 @@ def test_help_flag_errors_and_listing_need_no_torch(tmp_path, flag, status):
 
 def test_each_gpu_gets_a_worker_from_those_that_the_job_was_given(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
-    assert [lane["CUDA_VISIBLE_DEVICES"] for lane in pool.lanes(2, None, "paper")] == ["2", "5"]
-    assert [lane["CUDA_VISIBLE_DEVICES"] for lane in pool.lanes(2, 4, "demo")] == ["2", "5", "2", "5"]
+    assert [each["CUDA_VISIBLE_DEVICES"] for each in workers.environments(2, None, "paper")] == ["2", "5"]
+    assert [each["CUDA_VISIBLE_DEVICES"] for each in workers.environments(2, 4, "demo")] == ["2", "5", "2", "5"]
 
 
 def test_a_lightings_name_reaches_neither_the_shell_nor_a_path(tmp_path, capsys):
@@ -196,7 +221,7 @@ def test_a_lighting_with_the_name_of_a_mode_is_scored_like_any_other(tmp_path):
         "file,x,y,z,qx,qy,qz,qw\n" + "".join(f"{i}.png,{i / 2},0,0,0,0,0,1\n" for i in range(16))
     )
     main(["--preset", "smoke", "--tables", "fig7b", "--house", str(data), *out, "--list"])
-    (job,) = (name for name in plan.load(tmp_path / "out").runs if "untrained" in name)
+    (job,) = (name for name in plan.read_plan(tmp_path / "out").runs if "untrained" in name)
     assert main([*out, "--job", job]) == main([*out, "--report"]) == 0
     assert job in (tmp_path / "out/tables/scores.csv").read_text()
 
@@ -278,12 +303,19 @@ def test_a_study_survives_a_kill_and_a_failed_run_and_then_has_nothing_to_do(tmp
     assert scores(fresh, killed) == scores(out, killed) != {}
 
 
-def test_a_worker_ends_with_the_study_even_in_the_middle_of_a_job(tmp_path):
-    main([*SLICE, "--out", str(tmp_path), "--list"])
-    worker, job = pool.Worker(tmp_path / plan.FILE, {}), "house-ess-speed-2-seed0"
-    worker.ask(job=job, machine=[], afresh=False)
-    while not plan.log_file(tmp_path, job).exists():
-        assert worker.process.poll() is None
-        time.sleep(0.01)
-    worker.close()  # which is all that the system does for a killed study
-    assert not (plan.run_folder(tmp_path, job) / "backbone.pt").exists()
+def test_a_worker_ends_with_a_killed_study_even_in_the_middle_of_a_job():
+    study = (
+        "import os, signal; from study.workers import Worker; worker = Worker({'GPU': '3'});"
+        "worker.begin(os.getenv, 'GPU'); print(worker.result(), flush=True);"
+        "worker.begin(signal.pause); os.kill(os.getpid(), signal.SIGKILL)"
+    )
+    # The worker shares the study's standard output, so this returns only once both have ended.
+    assert subprocess.run([sys.executable, "-c", study], cwd=ROOT, capture_output=True, timeout=60).stdout == b"3\n"
+
+
+def test_a_worker_that_is_killed_is_reported_with_the_likely_cause():
+    worker = workers.Worker({})
+    worker.begin(signal.raise_signal, signal.SIGKILL)
+    with pytest.raises(workers.WorkerDied, match="killed by signal 9, perhaps for lack of memory"):
+        worker.result()
+    worker.close()

@@ -10,12 +10,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from study import charts, plan, published, report, sheets
-from study.grid import Study
+from study import plan
+from study.experiments import Choice, Study
 from study.inputs import Inputs
-from study.plan import Choice
-from study.result_tables import convergence, stage_drop
-from study.sheets import Table, Value
+from study.report import charts, page, published, tables
+from study.report.page import write_report
+from study.report.paper_tables import convergence, stage_drop
+from study.report.tables import Table, Value
 from visual_curricula.machine.disk import read_json
 
 LEVELS = {"dev": 50, "anti": 40, "early": 50.5, "late": 50, "shuffled": 49}
@@ -39,8 +40,8 @@ def usual_line(settings, epoch):
 
 
 def fabricate(out, choice, study=None, score=usual_score, line=usual_line):
-    planned, _ = plan.make(study or Study("smoke"), choice)
-    plan.save(out, planned)
+    planned, _ = plan.make_plan(study or Study("smoke"), choice)
+    plan.write_plan(out, planned)
     for name, run in planned.runs.items():
         folder, settings = plan.run_folder(out, name), run.settings
         (folder / "eval").mkdir(parents=True)
@@ -57,9 +58,11 @@ def fabricate(out, choice, study=None, score=usual_score, line=usual_line):
         (folder / "log.jsonl").write_text(
             "".join(json.dumps(line(settings, e)) + "\n" for e in range(settings["epochs"]))
         )
-        scored = [(task, epoch) for task in run.tasks for epoch in [None, *run.kept]] + [(t, 0) for t in run.untrained]
-        for task, epoch in scored:
-            file = plan.score_name(planned.study, task, epoch)
+        scored = [(metric, epoch) for metric in run.metrics for epoch in [None, *run.kept]] + [
+            (t, 0) for t in run.untrained
+        ]
+        for metric, epoch in scored:
+            file = planned.metrics[metric].file_stem(epoch)
             value = score(settings, file, settings["epochs"] if epoch is None else epoch)
             result = {
                 "top1": value,
@@ -82,7 +85,7 @@ def out(tmp_path):
 
 
 def rows(out, name, **wanted):
-    report.write(out)
+    write_report(out)
     with (out / "tables" / f"{name}.csv").open() as file:
         return [row for row in csv.DictReader(file) if all(row[key] == value for key, value in wanted.items())]
 
@@ -175,7 +178,7 @@ def test_a_run_with_another_budget_than_planned_gives_no_number(out):
 
 def test_the_report_says_when_training_did_not_beat_the_untrained_encoder(tmp_path):
     fabricate(tmp_path, Choice(2, ["3"], ["moco"]), score=lambda settings, name, epoch: 30 - epoch)
-    assert "No mode beats the untrained encoder" in report.write(tmp_path).read_text()
+    assert "No mode beats the untrained encoder" in write_report(tmp_path).read_text()
 
 
 def test_a_run_below_its_own_untrained_encoder_is_kept_and_marked(out):
@@ -200,7 +203,7 @@ def test_an_undefined_shape_bias_is_left_out_with_its_reason(out):
 
 def test_a_moved_study_gives_the_same_report(out, tmp_path_factory):
     moved = shutil.copytree(out, tmp_path_factory.mktemp("moved") / "é b")
-    assert report.write(moved).read_bytes() == report.write(out).read_bytes()
+    assert write_report(moved).read_bytes() == write_report(out).read_bytes()
 
 
 def test_loss_statistics_match_arithmetic():
@@ -244,8 +247,8 @@ def test_the_whole_grid_gives_every_table_and_figure_and_reads_each_stage(tmp_pa
         assert all((tmp_path / "tables" / f"table-{number}.{form}").stat().st_size for form in ("md", "csv", "tex"))
     for number in [*"23456789", "11", "S1", "S2", "S3", "S4", "S5"]:
         assert ElementTree.parse(tmp_path / "figures" / f"figure-{number}.svg").getroot().tag.endswith("svg")
-    page = (tmp_path / "report.html").read_text()
-    assert all(target.startswith(("#", "data:")) for target in re.findall(r'(?:href|src)="([^"]*)', page))
+    text = (tmp_path / "report.html").read_text()
+    assert all(target.startswith(("#", "data:")) for target in re.findall(r'(?:href|src)="([^"]*)', text))
 
 
 def test_a_chart_puts_each_seed_where_its_axis_says():
@@ -261,21 +264,21 @@ def test_names_stay_text_in_every_form():
     tags = set()
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, _: tags.add(tag)
-    parser.feed(report.item_html(table))
-    assert "script" not in tags and html.escape("<script>") in report.item_html(table)
+    parser.feed(page.item_html(table))
+    assert "script" not in tags and html.escape("<script>") in page.item_html(table)
 
     panels = [charts.dots(NASTY, NASTY, NASTY, [charts.Dots("<b>&\x07", [1], flag=NASTY)], (NASTY, 1))]
     svg = ElementTree.fromstring(charts.as_svg(charts.Figure("f", NASTY, panels, [NASTY])))
     assert "<b>& " in list(svg.itertext()) and not any("script" in node.tag for node in svg.iter())
 
-    _, row = csv.reader(sheets.as_csv(table).splitlines())
+    _, row = csv.reader(tables.as_csv(table).splitlines())
     assert row[0].startswith("'=1+1;'@A1") and row[2].startswith("'=") and row[1] == "-1.5"
 
-    assert r"\textbackslash{}input\{/x\} \$5\_\%\#" in sheets.as_latex(table) and r"\input" not in sheets.as_latex(
+    assert r"\textbackslash{}input\{/x\} \$5\_\%\#" in tables.as_latex(table) and r"\input" not in tables.as_latex(
         table
     )
-    assert not re.search(r"(?<!\\)[<\[]", sheets.as_markdown(table))
-    assert len(re.findall(r"(?<!\\)\|", sheets.as_markdown(table))) == 9
+    assert not re.search(r"(?<!\\)[<\[]", tables.as_markdown(table))
+    assert len(re.findall(r"(?<!\\)\|", tables.as_markdown(table))) == 9
 
 
 def verdicts_on_findings(tmp_path, levels, spread, seeds=3):
