@@ -1,9 +1,10 @@
 """Plan the study, train, evaluate and write the report. The same command resumes.
 
+    bash run_all.sh --data photos/train --test photos --learners simclr --curricula dvd --modes dev anti mixed
     bash run_all.sh                                   both papers on the house, at the demo preset
     bash run_all.sh --tables 2 3 --seeds 2            a part
     bash run_all.sh --preset paper --house DIR ...    the real data and recipes
-    bash run_all.sh --report --out DIR                rebuild the report from what is there
+    bash run_all.sh --report --out DIR                rebuild a study's report, or report runs started by hand
 
 docs/study.md has the details.
 """
@@ -13,16 +14,17 @@ import shlex
 import shutil
 import signal
 import sys
+import textwrap
 import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
+import curricula
 import presets
-from curricula import CURRICULA
-from study import jobs, papers, pool, workers
-from study.experiments import Choice, Study
+from study import folders, jobs, metrics, papers, pool, workers
+from study.experiments import LABELLED_DATA, TRAINING_DATA, Choice, Study
 from study.inputs import Inputs
 from study.papers import DATASETS
 from study.plan import (
@@ -33,10 +35,11 @@ from study.plan import (
     read_plan,
     require_same_schedules,
     require_same_study,
+    with_primary,
     write_plan,
 )
 from study.report.page import write_report
-from study.values import Values, as_words
+from study.values import Values, as_words, read_varied
 from visual_curricula import flags
 from visual_curricula.flags import ranged
 from visual_curricula.machine.disk import cache_root, locked
@@ -47,6 +50,11 @@ ROOT = Path(__file__).resolve().parent.parent
 SET_BY_THE_STUDY = (
     *("learner", "curriculum", "mode", "preset", "seed", "data", "speed", "lighting", "age_order"),
     *("out", "dry_run", "afresh", "nproc", "device", "precision"),
+)
+OWN_FLAGS = {"learner": "--learners", "curriculum": "--curricula", "mode": "--modes", "seed": "--seeds"}
+NOT_VARIED = (
+    *("out", "dry_run", "afresh", "save_every", "hold_out", "film"),
+    *("device", "precision", "workers", "nproc", "checkpoint_seconds", "compile", "print_freq"),
 )
 REPORT_SECONDS = 300  # between rebuilds of the report while the study runs
 
@@ -60,8 +68,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--tables", nargs="+", choices=papers.PARTS, default=[], metavar="PART", help=f"of: {' '.join(papers.PARTS)}")
     add("--learners", nargs="+", choices=presets.PAPER, default=[], metavar="NAME",
         help=f"of: {' '.join(presets.PAPER)}")
-    add("--curricula", nargs="+", choices=CURRICULA, default=[], metavar="NAME",
-        help=f"of: {' '.join(CURRICULA)}. A pair with --learners that the papers lack gets a table of its own")
+    add("--curricula", nargs="+", default=[], metavar="NAME",
+        help=f"of: {' '.join(curricula.CURRICULA)}; or several joined by +")
     add("--seeds", type=ranged(int, 1, 100), help="how many; default: 3, or 2 at the smoke preset")
     add("--flags", action="append", default=[], metavar="TEXT",
         help="more flags for pretrain.py: '--epochs 50' for all, or after the name of a learner or dataset "
@@ -69,13 +77,29 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--afresh", action="store_true",
         help="set aside the runs that other code, data or flags made, and train them again")
     add("--curve-points", type=ranged(int, 1, 100),
-        help="encoders scored along each run of Tables 2 and 3; default: 4 (demo), 2 (smoke), 1 (paper)")
+        help="encoders scored along each run, for learning curves; default: 4 (demo), 2 (smoke), 1 (paper)")
 
-    add = parser.add_argument_group("data (the built-in house stands in for any that is not given)").add_argument
+    add = parser.add_argument_group("an experiment of your own").add_argument
+    add("--data", type=flags.path, metavar="DIR", help="photos, frames or videos to train on; default: the house")
+    add("--modes", nargs="+", choices=curricula.MODES, default=[], metavar="MODE",
+        help=f"of: {' '.join(curricula.MODES)}; default: all but mixed. Ordinary training is always added")
+    add("--vary", nargs="+", action="append", default=[], metavar=("FLAG", "VALUE"),
+        help="a flag of pretrain.py without its dashes, and its values: --vary window '0 0.5' '0.5 1'. Several cross")
+
+    add = parser.add_argument_group("tests, for your experiments and the papers' tables").add_argument
+    add("--test", nargs="+", action="extend", default=[], metavar="DIR",
+        help=f"a labelled folder, or one of: {' '.join(metrics.HOUSE_TESTS)}. It may be repeated")
+    add("--robustness", action="store_true", help="also test under corruptions and pixel factors, at five strengths")
+    add("--stimuli", type=flags.path, metavar="DIR", help="cue-conflict stimuli, for shape against texture")
+    add("--observers", type=flags.path, metavar="DIR", help="people's answers to --stimuli, for error consistency")
+
+    add = parser.add_argument_group("the papers' data (the built-in house stands in for any not given)").add_argument
     for name, title in DATASETS.items():
-        add(f"--{name}", type=flags.path, metavar="DIR", help="frames with poses" if name == "house" else title)
+        if name != "stimuli":
+            add(f"--{name}", type=flags.path, metavar="DIR", help="frames with poses" if name == "house" else title)
 
     add = parser.add_argument_group("the report").add_argument
+    add("--primary", metavar="NAME", help="the score that the answer goes by, such as photos:blur; default: the first test")
     add("--margin", type=ranged(float, 0.001, 100), default=1.0, help="points within which scores are equivalent (1)")
     add("--embed-frames", action="store_true", help="show frames of your own data in the report")
 
@@ -88,26 +112,69 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--plan", action="store_true", help="print the runs, time and disk needed")
     add("--list", action="store_true", help="print the outstanding jobs as commands, one a line")
     add("--job", metavar="NAME", help="do one job of the study in --out; --list prints these commands")
-    add("--report", action="store_true", help="rebuild the report from --out alone")
-    return parser.parse_args(argv)
+    add("--report", action="store_true", help="rebuild the report from --out alone, which may hold runs started by hand")
+    return flags.parse(parser, argv)
 # fmt: on
 
 
 def study_of(args: argparse.Namespace) -> Study:
-    folders = {name: folder for name in DATASETS if (folder := getattr(args, name))}
-    for name, folder in folders.items():
+    given_folders = {name: folder for name in (*DATASETS, "data", "observers") if (folder := getattr(args, name))}
+    for name, folder in given_folders.items():
         if not folder.is_dir():
             raise UserError(f"--{name} {folder} is not a folder")
-    if args.stimuli and not args.imagenet:
-        raise UserError("--stimuli are classified by an ImageNet probe: add --imagenet")
+    faults = {
+        "--observers answered a set of stimuli: add --stimuli": args.observers and not args.stimuli,
+        "--observers are compared with the answers of an ImageNet probe: add --imagenet": args.observers
+        and not args.imagenet,
+        "--modes order a curriculum: add --curricula": args.modes and not args.curricula,
+        "--data needs something to compare: add --curricula or --vary": args.data and not (args.curricula or args.vary),
+    }
+    flags.refuse_first(faults)
     points = args.curve_points or {"demo": 4, "smoke": 2}.get(args.preset, 1)
-    study = Study(args.preset, {name: str(folder.resolve()) for name, folder in folders.items()}, args.flags, points)
+    study = Study(
+        args.preset, {name: str(folder.resolve()) for name, folder in given_folders.items()}, args.flags, points
+    )
     given = [name for _, values in study.flag_values for name in values]
     if refused := [name for name in given if name in SET_BY_THE_STUDY]:
         raise UserError(f"the study sets {flags.spelled(refused[0])} for each run: leave it out of --flags")
     if "steps_per_stage" in given:  # the runs with more --epochs would get no more steps
         raise UserError("in --flags, set the budget with --epochs and --steps-per-epoch")
     return study
+
+
+def choice_of(args: argparse.Namespace) -> Choice:
+    for name in args.curricula:
+        curricula.parts(name)
+    vary: dict[str, Values] = {}
+    for flag, *texts in args.vary:
+        if flag in OWN_FLAGS:
+            raise UserError(f"--vary {flag}: use {OWN_FLAGS[flag]} for that")
+        name, values = read_varied(flag, texts)
+        if name in NOT_VARIED:
+            raise UserError(f"--vary {flag}: that flag is no setting of what is learned, so the study cannot vary it")
+        vary[name] = vary.get(name, {}) | values
+    seeds = args.seeds or (2 if args.preset == "smoke" else 3)
+    return Choice(seeds, args.tables, args.learners, args.curricula, args.modes, vary)
+
+
+def with_tests(study: Study, earlier: Study, choice: Choice, args: argparse.Namespace) -> Study:
+    """The tests of all calls add up. A folder that serves for both training and testing has a third held out."""
+    study = replace(
+        study, tests=folders.named_tests(earlier.tests, args.test), robustness=args.robustness or earlier.robustness
+    )
+    tested = [folder for folder in study.tests.values() if folder not in metrics.HOUSE_TESTS]
+    if not args.plan:  # which must be quick, also for a million files
+        for folder in (folder for folder in tested if folder not in earlier.tests.values()):
+            folders.require_labelled(papers.folder_values(study, folder))
+    tested += [study.data[name] for name in LABELLED_DATA if name in study.data]
+    if args.data and not (study.tests or tested):
+        raise UserError(
+            "--data needs a --test: a folder with a folder for each class, which may be --data itself, or house:objects"
+        )
+    training = {study.data[name]: study.values("", name).get("pattern") for name in TRAINING_DATA if name in study.data}
+    training |= dict.fromkeys(choice.vary.get("data", {}).values(), study.values("", "data").get("pattern"))
+    held_out = folders.folders_to_hold_out(study, training, [folder for folder in tested if Path(folder).is_dir()])
+    return replace(study, held_out=sorted({*held_out, *earlier.held_out}))
 
 
 def require_free_or_study(out: Path) -> None:
@@ -140,17 +207,17 @@ def announce(
     environments = workers.environments(found["gpus"], args.jobs, args.preset)
     if seconds := found["seconds"]:
         where = f"{found['gpus']} GPU(s)" if found["gpus"] else "the CPU"
-        how = "a few steps of each model, timed just now without data loading" if found["timed"] else "finished runs"
         total = max(sum(seconds.values()) / len(environments), *seconds.values())
         say(f"time: about {duration(total)} to train {len(seconds):,} runs, {len(environments)} at a time on {where}")
-        say(f"  going by {how}. Rendering, decoding and evaluation come on top; later estimates include them")
+        say(f"  this is an estimate from {', and from '.join(found['sources'])}")
+        say("  loading, rendering and evaluation come on top; later estimates include them")
         if args.imagenet and args.preset == "paper":
             say("  each run's ImageNet probe is, by operation count, nearly as much work as its pretraining")
         free = shutil.disk_usage(out).free
         say(f"disk: about {size_text(found['disk'])} in {out}, which has {size_text(free)} free")
         say(f"  and up to {size_text(found['cache'])} of training frames in {cache_root()}")
         if found["disk"] > free and not args.plan:
-            raise UserError(f"{out} cannot hold the runs: free space, choose fewer --tables, or give another --out")
+            raise UserError(f"{out} cannot hold the runs: free space, ask for fewer runs, or give another --out")
     return environments, seconds
 
 
@@ -194,11 +261,13 @@ def continued(out: Path, study: Study, afresh: bool) -> tuple[Study, Plan | None
     return replace(study, kept_defaults=before.study.kept_defaults, hold_out=before.study.hold_out), before
 
 
-def prepare(out: Path, study: Study, args: argparse.Namespace) -> tuple[Plan, list[str]]:
+def prepare(out: Path, study: Study, choice: Choice, args: argparse.Namespace) -> tuple[Plan, list[str]]:
     """Add this call's choice to the plan. Returns that, and the jobs of this call that are not done."""
     study, before = continued(out, study, args.afresh and not args.plan)
-    seeds = args.seeds or (2 if args.preset == "smoke" else 3)
-    plan, order = make_plan(study, Choice(seeds, args.tables, args.learners, args.curricula), before)
+    earlier = before.study if before else Study(study.preset)
+    study = replace(study, commands=list(dict.fromkeys(earlier.commands + study.commands)), primary=earlier.primary)
+    plan, order = make_plan(with_tests(study, earlier, choice, args), choice, before)
+    plan = with_primary(plan, args.primary)
     if before and not args.afresh:
         require_same_schedules(out, before, plan)
     if not args.plan:  # which only asks, so its runs must not be reported as missing
@@ -208,10 +277,18 @@ def prepare(out: Path, study: Study, args: argparse.Namespace) -> tuple[Plan, li
     unchecked = [job for job in done if not inputs.is_checked(job)]
     todo = unchecked + [job for job in order if job not in done]
     count = sum(job in plan.runs for job in order)
-    say(f"preset {study.preset}: {count:,} runs and {len(order) - count} surveys of the data; {len(todo):,} jobs to do")
+    surveys = f" and {len(order) - count} surveys of the data" if count < len(order) else ""
+    say(f"preset {study.preset}: {count:,} runs{surveys}; {len(todo):,} jobs to do")
+    for folder in plan.study.held_out:
+        say(f"{folder} gives the test images too, so training leaves out the third that is tested on")
     if unchecked:
         say(f"{len(unchecked):,} finished jobs are checked first, since their code, data or files have changed")
     return plan, todo
+
+
+def say_answer(page: Path) -> None:
+    paragraphs = page.with_name("answer.txt").read_text().split("\n")
+    say("\n".join(["", *(textwrap.fill(paragraph, 100) for paragraph in paragraphs), f"The report is {page}"]))
 
 
 def main(argv: list[str]) -> int:
@@ -219,15 +296,18 @@ def main(argv: list[str]) -> int:
     out = (args.out or Path("results") / args.preset).resolve()
     machine = {"device": args.device, "precision": args.precision}
     if args.report:
-        report({"report": str(write_report(out, args.margin, args.embed_frames))})
+        page = write_report(out, args.margin, args.embed_frames, args.primary)
+        report({"report": str(page)})
+        say_answer(page)
         return 0
     if args.job:
         return int(jobs.attempt(Inputs(out, read_plan(out)), args.job, machine, args.afresh) is not None)
 
-    study = study_of(args)
+    words = [word for word in argv if word not in ("--list", "--plan", "--afresh")]
+    study, choice = replace(study_of(args), commands=[shlex.join(["bash", "run_all.sh", *words])]), choice_of(args)
     require_free_or_study(out)
     with locked(out / ".lock", f"another process is running the study in {out}"):
-        plan, todo = prepare(out, study, args)
+        plan, todo = prepare(out, study, choice, args)
         if args.list:
             for job in todo:
                 print(job_command(out, job, machine | {"afresh": args.afresh or None}))
@@ -244,6 +324,7 @@ def main(argv: list[str]) -> int:
     report({"report": str(page), "jobs": len(todo), "failed": sorted(failed)})
     for job, reason in failed.items():
         say(f"failed: {job}: {reason} (see {log_file(out, job)})")
+    say_answer(page)
     return int(bool(failed))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from study import stats
 from study.experiments import Experiment, Metric
-from study.results import Results, SeedValues, differing
+from study.results import Results, SeedValues, unlike
 
 NOT_TESTED = "not tested"
 
@@ -23,12 +23,14 @@ class Comparison:
     def verdict(self) -> str:
         return self.judgement.verdict if self.judgement else NOT_TESTED
 
+    def seeds_needed(self, margin: float) -> int | None:
+        assert self.judgement
+        return stats.seeds_needed(self.judgement.test, margin, stats.ALPHA / self.family)
+
 
 def test_or_reason(first: SeedValues, second: SeedValues) -> stats.Welch | str:
-    if changed := differing([first.facts, second.facts]):
+    if changed := unlike(first, second):
         return f"they differ in {', '.join(changed)}"
-    if set(first.runs) & set(second.runs):
-        return "they are the same runs"
     if min(len(first.values), len(second.values)) < 2:
         return "each side needs two seeds"
     return stats.welch(first.values, second.values) or "the seeds do not vary"

@@ -1,8 +1,9 @@
-"""The time and disk that the outstanding runs need, measured on this machine. It runs in a worker."""
+"""The time and disk that the outstanding runs need, estimated in a few seconds on this machine. It runs in a worker."""
 
 import time
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import repeat
 from pathlib import Path
@@ -10,16 +11,16 @@ from statistics import median
 from typing import Any
 
 import torch
+from torch import nn
 
-import models
 import pretrain
 from curricula import epoch_settings
 from study import jobs
 from study.plan import Plan, run_folder
-from study.values import arguments
 from visual_curricula.machine import hardware
-from visual_curricula.machine.messages import UserError
 from visual_curricula.nets.batch_norm import fit_groups
+from visual_curricula.nets.encoders import image_encoder
+from visual_curricula.nets.transformer import SIZES
 from visual_curricula.readers.cache import choose_encoding, expected_counts
 from visual_curricula.readers.folders import scan
 from visual_curricula.readers.frames import needs_of
@@ -27,82 +28,140 @@ from visual_curricula.runfolder import runs
 from visual_curricula.runfolder.settings import Config, from_plain
 from visual_curricula.views.batch import random_batch
 
-CPU_PIXELS = 2_000_000  # of a timed batch; a published one would take minutes a step, so a part is timed
+MOST_TIMED = 2e10  # operations in a step that is timed; a larger step is worked out from its count
+
+
+@dataclass(frozen=True)
+class Network:
+    weights: int  # of the encoder
+    operations: float  # of one sample's forward pass through it, for one view or clip
+
+
+@cache
+def convolutional(arch: str, image_size: int) -> Network:
+    """Counted on the meta device, which computes nothing."""
+    counts = []
+    with torch.device("meta"):
+        encoder = image_encoder(arch)[0].eval()
+        for layer in encoder.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                layer.register_forward_hook(
+                    lambda layer, _, out: counts.append(2 * out.numel() * layer.weight[0].numel())
+                )
+        encoder(torch.empty(1, 3, image_size, image_size))
+    return Network(sum(weight.numel() for weight in encoder.parameters()), sum(counts))
+
+
+def transformer(cfg: Config) -> Network:
+    """A masked autoencoder encodes only the patches that it sees, and then decodes all."""
+    size = SIZES[cfg.arch]
+    tokens = (cfg.image_size // size.patch) ** 2 * max((cfg.clip_frames or 1) // 2, 1)
+
+    def layers(depth: int, width: int, length: float) -> float:
+        return depth * (24 * width**2 * length + 4 * width * length**2)
+
+    operations = layers(size.depth, size.width, tokens * (1 - cfg.own.get("mask_ratio", 0)))
+    if "mask_ratio" in cfg.own:
+        operations += layers(size.decoder_depth, size.narrow, tokens)
+    return Network(12 * size.width**2 * size.depth, operations)
+
+
+def network_of(cfg: Config) -> Network:
+    return transformer(cfg) if cfg.is_transformer else convolutional(cfg.arch, cfg.image_size)
+
+
+def operations_of_step(cfg: Config) -> float:
+    """A backward pass costs two forward ones. Under a momentum encoder, one view takes none."""
+    passes = 3 if cfg.clip_frames else 3 * cfg.views - (2 if "moco_m" in cfg.own else 0)
+    return passes * cfg.batch_size * network_of(cfg).operations
+
+
+def seconds_of(work: Callable[[], torch.Tensor]) -> float:
+    """The quickest of a few calls, after one to warm up."""
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < 0.1):
+        began = time.monotonic()
+        work().item()
+        times.append(time.monotonic() - began)
+    return min(times[1:])
+
+
+@cache
+def operations_a_second(device: torch.device, precision: str) -> float:
+    """In training one block like those in the middle of a ResNet-50."""
+    layers: list[nn.Module] = []
+    for before, after, kernel in ((512, 128, 1), (128, 128, 3), (128, 512, 1)):
+        layers += [nn.Conv2d(before, after, kernel, padding="same", bias=False), nn.BatchNorm2d(after), nn.ReLU()]
+    block = nn.Sequential(*layers).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    count = 128 if device.type == "cuda" else 8
+    maps = torch.randn(count, 28, 28, 512, device=device).permute(0, 3, 1, 2).requires_grad_()
+
+    def step() -> torch.Tensor:
+        with hardware.autocast(device, precision):
+            loss = (maps + block(maps)).relu().mean()
+        loss.backward()
+        return loss
+
+    return 6 * count * 28**2 * sum(weight.numel() for weight in block.parameters()) / seconds_of(step)
+
+
+def time_step(cfg: Config, device: torch.device, precision: str) -> float:
+    """Seconds that the learner takes for a step on random views."""
+    cfg = fit_groups(replace(cfg, classes=("a", "b")), 1, may_rise=True)
+    steps = pretrain.train(cfg, *pretrain.prepare(cfg, device), repeat(random_batch(cfg, device)), precision)
+    return seconds_of(lambda: next(steps)[1]["loss"])
 
 
 def cost_of(cfg: Config) -> tuple:
     """Runs that agree in this take the same time a step."""
-    return cfg.learner, cfg.arch, cfg.image_size, cfg.batch_size, cfg.clip_frames, cfg.own.get("moco_k")
+    return cfg.learner, cfg.arch, cfg.image_size, cfg.batch_size, cfg.clip_frames
 
 
-def time_step(cfg: Config, device: torch.device, precision: str | None) -> float:
-    """Seconds that the learner takes for a step on random views."""
-    cfg = fit_groups(cfg, 1, may_rise=True)
-    views, unit = cfg.clip_frames or 2, 2 * (cfg.bn_groups or 1)
-    size = cfg.batch_size
-    if device.type == "cpu":
-        size = min(size, max(CPU_PIXELS // (views * cfg.image_size**2 * unit), 1) * unit)
-    timed = replace(cfg, batch_size=size)
-    batches = repeat(random_batch(timed, device))
-    steps = pretrain.train(
-        timed, *pretrain.prepare(timed, device), batches, precision or hardware.pick_precision(device)
-    )
-    times: list[float] = []
-    while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < 0.5):  # the first step is a warm-up
-        began = time.monotonic()
-        next(steps)[1]["loss"].item()
-        times.append(time.monotonic() - began)
-    return median(times[1:]) * cfg.batch_size / size
+def bytes_of_run(cfg: Config, kept: int) -> int:
+    """The saved encoders, and a checkpoint with the optimiser's state and any momentum encoder."""
+    copies = (1 + kept) + 1 + (2 if "adam" in cfg.optimizer else 1) + ("moco_m" in cfg.own)
+    return 4 * copies * network_of(cfg).weights
 
 
 @cache
-def weight_bytes(cfg: Config) -> tuple[int, int]:
-    """Of a checkpoint, and of an encoder."""
-    with torch.device("meta"):
-        learner: Any = models.build(cfg)
-    trained = sum(weight.nbytes for weight in learner.parameters() if weight.requires_grad)
-    whole, encoder = (sum(value.nbytes for value in part.state_dict().values()) for part in (learner, learner.encoder))
-    return whole + trained * (1 if cfg.optimizer == "sgd" else 2), encoder
-
-
-@cache
-def count_frames(folder: Path, pattern: str | None, fps: float) -> int:
-    return int(expected_counts(scan(folder, pattern), fps).sum())
+def count_frames(folder: str, pattern: str | None, fps: float) -> int:
+    return int(expected_counts(scan(Path(folder), pattern), fps).sum())
 
 
 def measure(out: Path, plan: Plan, todo: list[str], kind: str | None, precision: str | None) -> dict[str, Any]:
     device = hardware.pick_device(kind)
-    gpus = torch.cuda.device_count() if device.type == "cuda" else 0
+    precision = precision or hardware.pick_precision(device)
     hardware.tune(device)
 
     logged: dict[tuple, list[float]] = defaultdict(list)
-    for name in plan.runs:
-        if jobs.is_trained(out, plan, name):
-            cfg, log = from_plain(plan.runs[name].settings), runs.read_log(run_folder(out, name))
-            logged[cost_of(cfg)] += [cfg.batch_size / line["pairs_per_s"] for line in log if line["pairs_per_s"]]
+    trained = {name for name in plan.runs if jobs.is_trained(out, plan, name)}
+    for name in trained:
+        cfg, log = from_plain(plan.runs[name].settings), runs.read_log(run_folder(out, name))
+        logged[cost_of(cfg)] += [cfg.batch_size / line["pairs_per_s"] for line in log if line["pairs_per_s"]]
     per_step = {cost: median(values) for cost, values in logged.items() if values}
-    seconds, timed, disk, caches = {}, False, 0, {}
-    for name in (name for name in todo if name in plan.runs and not jobs.is_trained(out, plan, name)):
-        cfg, args = from_plain(plan.runs[name].settings), arguments(pretrain.make_parser(), plan.runs[name].values)
-        needs = needs_of(cfg, epoch_settings(cfg))
-        people = 12 * cfg.house_person_frames  # three in each of four groups
-        frames = (
-            count_frames(args.data, args.pattern, cfg.fps) if args.data else people if needs.ages else cfg.house_steps
-        )
+    sources = {"finished runs"} if per_step else set()
+    seconds, disk, caches = {}, 0, {}
+    needs_by_schedule = {}
+    for name in (name for name in todo if name in plan.runs and name not in trained):
+        run, cfg = plan.runs[name], from_plain(plan.runs[name].settings)
+        if (schedule := (run.schedule, cfg.lightings)) not in needs_by_schedule:
+            needs_by_schedule[schedule] = needs_of(cfg, epoch_settings(cfg))
+        needs, folder = needs_by_schedule[schedule], run.values.get("data")
+        frames = 12 * cfg.house_person_frames if needs.ages else cfg.house_steps  # three people in each of four groups
+        if folder:
+            frames = count_frames(folder, run.values.get("pattern"), cfg.fps)
         cfg = replace(cfg, steps_per_epoch=cfg.steps_per_epoch or max(frames // cfg.batch_size, 1))
-        if cost_of(cfg) not in per_step:
-            try:
-                per_step[cost_of(cfg)], timed = time_step(cfg, device, precision), True
-            except torch.OutOfMemoryError:
-                raise UserError(
-                    f"{name} does not fit on one GPU: leave its learner out of --learners, or lower its batch "
-                    f"with --flags '{cfg.learner}: --batch-size N'"
-                ) from None
+        if cost_of(cfg) not in per_step and operations_of_step(cfg) <= MOST_TIMED:
+            per_step[cost_of(cfg)] = time_step(cfg, device, precision)
+            sources.add("a few timed steps of each small model")
+        elif cost_of(cfg) not in per_step:
+            per_step[cost_of(cfg)] = operations_of_step(cfg) / operations_a_second(device, precision)
+            sources.add("a count of each large model's operations, which may be off by a factor of two or more")
         seconds[name] = cfg.steps * per_step[cost_of(cfg)]
-        checkpoint, encoder = weight_bytes(replace(cfg, seed=0, curriculum="none", mode="dev"))
-        disk += checkpoint + encoder * (1 + len(plan.runs[name].kept))
+        disk += bytes_of_run(cfg, len(run.kept))
         raw = choose_encoding(frames * len(cfg.lightings), cfg.frame_size) == "raw"
-        each = cfg.frame_size**2 * (3 if raw else 0.6) + (0 if args.data else 2 * cfg.frame_size**2)
+        each = cfg.frame_size**2 * (3 if raw else 0.6) + (0 if folder else 2 * cfg.frame_size**2)
         for version in ("", *needs.lightings, "between" if needs.between else ""):
-            caches[args.data, needs.ages, cfg.frame_size, version] = frames * each
-    return {"gpus": gpus, "seconds": seconds, "timed": timed, "disk": disk, "cache": sum(caches.values())}
+            caches[folder, needs.ages, cfg.frame_size, version] = frames * each
+    gpus = torch.cuda.device_count() if device.type == "cuda" else 0
+    return {"gpus": gpus, "seconds": seconds, "sources": sorted(sources), "disk": disk, "cache": sum(caches.values())}

@@ -43,12 +43,15 @@ class Inputs:
         self.path_flags = path_flags(pretrain.make_parser()) | path_flags(shape_bias.make_parser())
 
     def stamp(self, job: str) -> str:
+        """It also changes when more is asked of a result, such as its robustness."""
+        given: list[dict] = [{"data": self.plan.study.data.get(name)} for name in TRAINING_DATA]
+        asked: set[str] = set()
         if run := self.plan.runs.get(job):
-            given = [run.values, *(metric.values for metric in self.plan.metrics_named(run.metrics + run.untrained))]
-            paths = [values.get(name) for values in given for name in self.path_flags]
-        else:
-            paths = [self.plan.study.data.get(name) for name in TRAINING_DATA]
-        return digest((self.source, sorted({self.files_stamp(Path(path)) for path in paths if path})))
+            metrics = self.plan.metrics_named(run.metrics + run.untrained)
+            given = [run.values, *(metric.values for metric in metrics)]
+            asked = {f"{metric.result} {name}" for metric in metrics for name in metric.values}
+        paths = {values[name] for values in given for name in self.path_flags if values.get(name)}
+        return digest((self.source, sorted(asked), sorted({self.files_stamp(Path(path)) for path in paths})))
 
     def with_outputs(self, job: str) -> str:
         folder = run_folder(self.out, job)

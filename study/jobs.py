@@ -1,6 +1,7 @@
 """A job trains and scores one run, or surveys one dataset. Jobs are independent, and each resumes."""
 
 import traceback
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -28,12 +29,13 @@ def survey_of(plan: Plan, job: str) -> str | None:
 def evaluations(plan: Plan, job: str) -> list[tuple[Metric, bool]]:
     """A metric for each of the run's results, and whether it is of the untrained encoder.
 
-    Shape bias comes after the probe that it uses.
+    It has the values of all that result's metrics. Shape bias comes after the probe that it uses.
     """
     found: dict[tuple[str, bool], tuple[Metric, bool]] = {}
     for names, untrained in ((plan.runs[job].metrics, False), (plan.runs[job].untrained, True)):
         for metric in plan.metrics_named(names):
-            found.setdefault((metric.result, untrained), (metric, untrained))
+            first = found.get((metric.result, untrained), (metric,))[0]
+            found[metric.result, untrained] = replace(first, values=first.values | metric.values), untrained
     return sorted(found.values(), key=lambda pair: not pair[0].is_accuracy)
 
 

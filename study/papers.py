@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
-import presets
 from study.experiments import FIVE_MODES, OWN, TRAINING_DATA, UNTRAINED, Choice, Condition, Experiment, Metric, Study
 from study.values import Values
 
@@ -52,7 +52,9 @@ CLIP_METRICS = ("ssv2", "ucf101", "toybox-category", "toybox-transformation")
 
 def folder_values(study: Study, folder: str) -> Values:
     """For linear_eval.py. A folder that is trained on too must be read in the same way."""
-    patterns = [study.values("", name).get("pattern") for name in TRAINING_DATA if study.data.get(name) == folder]
+    training = {name: Path(study.data[name]) for name in TRAINING_DATA if name in study.data}
+    related = [name for name, path in training.items() if path.is_relative_to(folder)]
+    patterns = [study.values("", name).get("pattern") for name in related]
     return {"data": folder, "pattern": next(filter(None, patterns), None)}
 
 
@@ -67,7 +69,7 @@ def metrics(study: Study) -> dict[str, Metric]:
         title = f"{found[name].title}, retrieval at 1"
         found[f"{name} retrieval"] = replace(found[name], title=title, keys=("retrieval", "1"))
     found[SHAPE] = Metric("House shape bias", "shape-bias", {}, ("shape_bias",), "shape_bias", DATASETS["stimuli"])
-    if "stimuli" in study.data:
+    if "stimuli" in study.data and "imagenet" in study.data:  # whose probe classifies them
         values = {"stimuli": study.data["stimuli"], "probe": "imagenet"}
         found[SHAPE] = Metric("Shape bias", SHAPE, values, ("shape_bias",), "shape_bias")
     return found
@@ -83,13 +85,15 @@ def conditions(*names: str) -> dict[str, Condition]:
 
 def five_modes(study: Study, part: str, learner: str, curriculum: str, data: str = "house") -> Experiment:
     """One learner under one curriculum in all five modes, beside its untrained encoder."""
-    names: tuple[str, ...] = CLIP_METRICS if presets.is_video(learner) else IMAGE_METRICS
+    names: tuple[str, ...] = IMAGE_METRICS
     values: Values = {"speeds": [1.0, 2.0, 4.0]} if (data, curriculum) == ("saycam", "movement") else {}
-    if part in ("2", "3", OWN) and not presets.is_video(learner):
+    if part in ("2", "3"):
         names += (SHAPE,)
         if study.curve_points > 1:
             values["save_every"] = -(-study.settings(learner, data).epochs // study.curve_points)
-    return Experiment(part, learner, curriculum, data, conditions(*FIVE_MODES, UNTRAINED), names, values=values)
+    return Experiment(
+        part, learner, curriculum, data, conditions(*FIVE_MODES, UNTRAINED), names, values=values, takes_tests=True
+    )
 
 
 def main_paper(study: Study) -> Iterator[Experiment]:
@@ -132,7 +136,7 @@ def video_study(study: Study) -> Iterator[Experiment]:
     yield Experiment("S4", *videomae, orders, [], "halved", {"epochs": epochs_for(2.5)})
     orders = conditions(*FIVE_MODES, "random", "adult", UNTRAINED)
     for learner in ("videomae", "jepa-tt", "simclr-tt"):
-        yield Experiment("age", learner, "age", "homeview", orders, CLIP_METRICS)
+        yield Experiment("age", learner, "age", "homeview", orders, CLIP_METRICS, takes_tests=True)
 
     samples: Values = {"samples": 162_000} if cfg.samples else {}
     still: Values = {"clip_frames": 1}
@@ -148,7 +152,9 @@ def video_study(study: Study) -> Iterator[Experiment]:
     ]
     for part, variant, values in variants:
         names = CLIP_METRICS if part == "controls" else ("toybox-category",)
-        yield Experiment(part, *videomae, conditions("dev", "anti"), names, variant, values)
+        yield Experiment(
+            part, *videomae, conditions("dev", "anti"), names, variant, values, takes_tests=part == "controls"
+        )
 
 
 def experiments(study: Study) -> list[Experiment]:

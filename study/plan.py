@@ -1,23 +1,36 @@
 """From experiments to named runs. The plan's file, study.json, tells the jobs and the report where to find them."""
 
-import hashlib
-import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import presets
-from curricula import CURRICULA, Setting, epoch_settings, kept_epochs, schedule_digest
-from study import papers
-from study.experiments import ORDERING, OWN, UNTRAINED, Choice, Condition, Experiment, Metric, Study
+from curricula import changes, epoch_settings, kept_epochs, schedule_digest, window_epochs
+from study import metrics, own, papers
+from study.experiments import (
+    ENCODER,
+    ORDERING,
+    ORDINARY,
+    OWN,
+    TRAINING_DATA,
+    UNTRAINED,
+    Choice,
+    Condition,
+    Experiment,
+    Metric,
+    Study,
+    dataset_name,
+    safe_name,
+)
 from study.format_1 import migrate
 from study.values import Values, as_words, settings_for
 from visual_curricula.machine.disk import read_json, write_json
 from visual_curricula.machine.messages import UserError
 from visual_curricula.runfolder import runs
 from visual_curricula.runfolder.identity import Stale
-from visual_curricula.runfolder.settings import Config, differences, plain
+from visual_curricula.runfolder.settings import FIELDS, Config, differences, plain
 
 FORMAT = 2
 FILE = "study.json"
@@ -34,6 +47,10 @@ class PlannedRun:
     factors: list[str]  # those that its curriculum sets
     metrics: list[str] = field(default_factory=list)
     untrained: list[str] = field(default_factory=list)  # the metrics by which it scores its untrained encoder too
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        return self.settings | beside_settings(self.values)
 
     def changed_in(self, saved: dict[str, Any]) -> list[str]:
         """The settings of a run's config.json that are not the plan's. The machine may raise the batch-norm groups."""
@@ -131,18 +148,24 @@ def require_same_schedules(out: Path, before: Plan, now: Plan) -> None:
 
 def make_plan(study: Study, choice: Choice, before: Plan | None = None) -> tuple[Plan, list[str]]:
     """The plan with `choice` added, and the jobs of `choice` in the order in which to do them."""
-    published, earlier = papers.experiments(study), before.experiments if before else []
-    asked = [
-        papers.five_modes(study, OWN, learner, curriculum, "homeview" if curriculum == "age" else "house")
-        for learner, curriculum in papers.lacking_pairs(published, choice)
-    ]
-    kept = [
-        each for each in earlier if each.part == OWN and each.learner in presets.PAPER and each.curriculum in CURRICULA
-    ]
-    known = list({each.id: each for each in [*published, *kept, *asked]}.values())
-    chosen, surveys = papers.chosen(published, choice) + asked, papers.surveys(study, choice)
-    if not chosen and not surveys:
+    earlier = before.experiments if before else []
+    is_own = bool("data" in study.data or choice.modes or choice.vary)
+    wants_papers = bool(choice.parts) or not is_own
+    # Runs in the house may be the papers' own, and take their names from those.
+    uses_house = wants_papers or "data" not in study.data or any(each.data != "data" for each in earlier)
+    published = papers.experiments(study) if uses_house else []
+    chosen = papers.chosen(published, choice) if wants_papers else []
+    surveys = papers.surveys(study, choice) if wants_papers else {}
+    pairs = papers.lacking_pairs(published, choice)
+    if is_own:
+        pairs = list(product(choice.learners or ["moco"], choice.curricula or ["none"]))
+    if wants_papers and not (chosen or surveys or (pairs and not is_own)):
         raise UserError("no table has those --learners and --curricula: name both to add the pair, or drop --tables")
+    asked = list(own.experiments(study, choice, pairs))
+    chosen += asked
+    known_metrics = metrics.catalogue(study)
+    known = [*published, *own.merged([each for each in earlier if each.part == OWN], asked)]
+    known = [replace(each, metrics=metrics.names_for(study, each, known_metrics)) for each in known]
 
     wanted = {(each.id, label): 1 if each.one_seed else choice.seeds for each in chosen for label in each.conditions}
     seeds = {(each.id, label): len(one.runs) for each in earlier for label, one in each.conditions.items()}
@@ -159,30 +182,50 @@ def make_plan(study: Study, choice: Choice, before: Plan | None = None) -> tuple
     jobs += [(papers.priority(part), 0, survey_job(name)) for name, part in surveys.items()]
     order = list(dict.fromkeys(name for *_, name in sorted(jobs, key=lambda job: job[:2])))
     all_surveys = sorted({*surveys, *(before.surveys if before else [])})
-    return Plan(study, experiments, papers.metrics(study), planned, all_surveys), order
+    return Plan(study, experiments, known_metrics, planned, all_surveys), order
+
+
+def beside_settings(values: Values) -> Values:
+    """The values that decide a run and leave no mark in its settings, such as its data's folder and pattern."""
+    marked = {*FIELDS, *presets.own_settings(), *presets.AUGMENT_FLAGS, "steps_per_stage"}
+    return {name: value for name, value in values.items() if name not in marked and value is not None}
+
+
+def with_primary(plan: Plan, typed: str | None) -> Plan:
+    """With the metric that --primary names, if it was given."""
+    if not typed:
+        return plan
+    names = [name for each in plan.experiments if each.part == OWN for name in each.metrics]
+    choices = {name.removeprefix("test "): name for name in names}
+    if typed not in choices:
+        known = ", ".join(choices) or "none, since it has no experiment of your own"
+        raise UserError(f"--primary {typed} is not among this study's scores, which are: {known}")
+    return replace(plan, study=replace(plan.study, primary=choices[typed]))
 
 
 def identity(cfg: Config, values: Values) -> tuple:
     """Equal for runs that would end with the same weights: no random draw depends on a curriculum's name."""
     recipe = replace(cfg, **dict.fromkeys(ORDERING))  # type: ignore[arg-type]
-    return recipe, values.get("data"), cfg.mode == "shuffled", tuple(epoch_settings(cfg))
+    reordering = (cfg.mode, window_epochs(cfg)) if cfg.mode in ("shuffled", "mixed") else None
+    return recipe, repr(sorted(beside_settings(values).items())), reordering, tuple(epoch_settings(cfg))
 
 
 def factors_set(cfg: Config) -> list[str]:
     settings = set(epoch_settings(cfg))
-    return [name for name, neutral in vars(Setting()).items() if any(vars(each)[name] != neutral for each in settings)]
-
-
-def safe_name(name: str) -> str:
-    """For a file. A digest keeps apart the names that had to be changed."""
-    safe = re.sub(r"[^a-z0-9_.-]", "_", name)[:100]
-    return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode(errors='surrogateescape')).hexdigest()[:6]}"
+    return sorted({name for setting in settings for name in changes(setting)})
 
 
 def run_name(study: Study, experiment: Experiment, label: str) -> str:
     """Without the seed."""
     source = {"house": "walk"}.get(experiment.data, experiment.data) if experiment.data in study.data else "house"
-    words = [source, experiment.learner, experiment.curriculum, experiment.variant.replace(" ", ""), label]
+    if source == "data":
+        source = dataset_name(study.data["data"]).lower()
+        source = f"own-{source}" if source in (*TRAINING_DATA, "walk") else source
+    condition = experiment.conditions[label]
+    diet = "none" if condition.role == ORDINARY else experiment.curriculum.replace("+", "_")
+    if condition.varied:
+        label = label.replace(", ", "-").replace(" ", "_")
+    words = [source, experiment.learner, diet, experiment.variant.replace(" ", ""), label]
     return safe_name("-".join(word for word in words if word not in ("", "none")))
 
 
@@ -210,7 +253,7 @@ def name_runs(
                     continue
                 raise UserError(
                     f"{experiment.learner} under {experiment.curriculum}, {label}: {error}. "
-                    "To go without it, choose other --tables, --learners or --curricula"
+                    "To go without it, choose other --tables, --learners, --curricula or --vary"
                 ) from None
             stem, values, cfg = first.setdefault(key, (run_name(study, experiment, label), values, cfg))
             factors = factors_set(cfg)
@@ -231,8 +274,15 @@ def assign_metrics(experiments: list[Experiment], planned: dict[str, PlannedRun]
     for experiment in sorted(experiments, key=lambda each: each.id not in earlier):  # an earlier call's scorer stays
         for condition in experiment.conditions.values():
             if condition.role == UNTRAINED:
-                for seed, name in enumerate(experiment.conditions["dev"].runs):
-                    condition.runs.append(scorers.setdefault((experiment.learner, experiment.data, seed), name))
+                starts = [
+                    label for label in experiment.trained if experiment.counterpart(label, UNTRAINED) == condition.label
+                ]
+                for label in sorted(
+                    starts, key=lambda label: experiment.conditions[label].role not in (ORDINARY, "dev")
+                ):
+                    for name in experiment.conditions[label].runs[len(condition.runs) :]:
+                        start = [planned[name].settings[setting] for setting in ("learner", "seed", *ENCODER)]
+                        condition.runs.append(scorers.setdefault((experiment.data, *start), name))
             for name in condition.runs:
-                metrics = planned[name].untrained if condition.role == UNTRAINED else planned[name].metrics
-                metrics += [metric for metric in experiment.metrics if metric not in metrics]
+                names = planned[name].untrained if condition.role == UNTRAINED else planned[name].metrics
+                names += [metric for metric in experiment.metrics if metric not in names]

@@ -1,24 +1,31 @@
 """The run folders, read back. Only here are seeds gathered, and only those of runs that are alike."""
 
-from functools import reduce
-from operator import getitem
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from study.experiments import ORDERING, UNTRAINED, Condition, Experiment, Metric
+from study.experiments import DIET, ENCODER, ORDERING, UNTRAINED, Condition, Experiment, Metric
 from study.inputs import Inputs
 from study.plan import Plan, PlannedRun, failure_file, read_plan, run_folder
 from visual_curricula.machine.disk import read_json
 from visual_curricula.machine.messages import UserError
 from visual_curricula.runfolder import runs
 from visual_curricula.runfolder.identity import Trace, changed_parts, file_digest
-from visual_curricula.runfolder.settings import Protocol, from_plain, plain
+from visual_curricula.runfolder.settings import Protocol, differences, from_plain, plain
 
 PROTOCOL_DEFAULTS = plain(Protocol(""))  # a setting that is newer than a score counts as having had its default
+LEARNER_PARTS = ("encoder", "optimiser", "losses", "updates")  # of a trace; the others depend on the diet
+DIET_FACTS = ("schedule", "code of the diet")  # these must agree among the seeds of one condition only
+# Two conditions that are meant to differ in one of these read other frames, or the same frames otherwise.
+READING = (
+    *("data", "pattern", "poses", "pose_offset", "pose_tolerance", "ages", "scores", "hold_out", "preset", "rotate"),
+    *("frame_size", "fps", "source_fps", "cache_encoding", "house_steps"),
+)
 Log = list[dict[str, Any]]
 Facts = dict[str, Any]  # what must agree for numbers to be averaged or compared
 
@@ -68,15 +75,14 @@ def outdated_scores(folder: Path, scores: dict[str, Any]) -> frozenset[str]:
     return frozenset(name for name, score in trained.items() if score["encoder"] not in digests)
 
 
-def read_run(inputs: Inputs, versions: Versions, name: str) -> Run:
-    folder, failure = run_folder(inputs.out, name), failure_file(inputs.out, name)
-    checked = inputs.is_checked(name)
-    reason = failure.read_text(errors="replace") if failure.exists() and not checked else ""
+def read_run(folder: Path, planned: PlannedRun, versions: Versions, checked: bool = False, reason: str = "") -> Run:
+    """`reason` is why its job failed, if it did."""
+    name = folder.name
     if not runs.is_finished(folder):
         return Run(name, "failed" if reason else "unfinished" if runs.is_started(folder) else "missing", reason)
     try:
         saved, log = runs.read_config(folder), runs.read_log(folder)
-        if changed := inputs.plan.runs[name].changed_in(saved):
+        if changed := planned.changed_in(saved):
             return Run(name, "other settings", f"not the plan's {', '.join(changed)}")
         if len(log) != saved["epochs"]:
             return Run(name, "damaged", f"its log has {len(log)} of {saved['epochs']} epochs")
@@ -87,11 +93,11 @@ def read_run(inputs: Inputs, versions: Versions, name: str) -> Run:
         }
         facts |= {f"data ({part})": digest for part, digest in saved["data"]["fingerprint"].items()}
         facts["precision"] = saved["machine"]["precision"]
-        if "code" in saved:  # the views differ between modes, so they are compared among one mode's seeds only
-            facts["code"] = versions.of(saved["code"]["trace"], "encoder", "optimiser", "losses", "updates")
-            facts[f"code of the views ({saved['mode']} {saved['schedule']})"] = versions.of(
-                saved["code"]["trace"], "views"
-            )
+        facts["schedule"] = saved.get("schedule")
+        if "code" in saved:
+            trace = saved["code"]["trace"]
+            facts["code"] = versions.of(trace, *LEARNER_PARTS)
+            facts["code of the diet"] = versions.of(trace, *(part for part in trace if part not in LEARNER_PARTS))
         scores = {path.stem: _score(path) for path in (folder / "eval").glob("*.json")}
         for score in scores.values():
             if score and "code" in score:
@@ -116,10 +122,29 @@ class SeedValues:
     runs: list[str]  # that gave them
     facts: Facts
     note: str  # what is lacking or doubtful
+    recipe: dict[str, Any] = field(default_factory=dict)  # as planned
 
     @property
     def values(self) -> list[float]:
         return list(self.by_seed.values())
+
+
+def unlike(first: SeedValues, second: SeedValues) -> list[str]:
+    """The facts in which two conditions differ, other than those that follow from how they were meant to differ."""
+    if not (changed := differing([first.facts, second.facts])):
+        return []
+    meant = {name for name in first.recipe | second.recipe if first.recipe.get(name) != second.recipe.get(name)}
+    meant -= {"seed", *ORDERING}
+    explained = set(meant)
+    if meant - {*DIET, *READING}:
+        explained |= {"code", "bn_groups"}  # a trace shows the settings as well as the code
+    if meant & {"batch_size", *READING}:
+        explained |= {"code", "steps_per_epoch"}
+    if meant & {*READING}:
+        explained |= {"classes", "rotate", "cache_encoding", *(name for name in changed if name.startswith("data ("))}
+    if meant & {*ENCODER}:
+        explained |= {"test data", "protocol", "code in evaluation"}
+    return [name for name in changed if name not in explained]
 
 
 Measure = Callable[[Run, bool], tuple[float | str, Facts]]  # of a run or its untrained encoder: a number, or why none
@@ -134,9 +159,30 @@ class Results:
     out: Path
     plan: Plan
     runs: dict[str, Run]
+    by_hand: bool = False
 
     def experiments(self, *parts: str) -> list[Experiment]:
         return [experiment for experiment in self.plan.experiments if experiment.part in parts]
+
+    def primary(self, experiment: Experiment) -> Metric | None:
+        name = self.plan.study.primary or next(iter(experiment.metrics), "")
+        return self.plan.metrics[name] if name in experiment.metrics else None
+
+    def side_effects(self, experiment: Experiment, pair: tuple[str, str]) -> dict[str, tuple[Any, Any]]:
+        """The settings, with both values, in which two conditions differ beyond their diet and the varied flags."""
+        conditions = [experiment.conditions[label] for label in pair]
+        varied = {flag for flag, _ in conditions[0].varied.items() ^ conditions[1].varied.items()}
+        sides = []
+        for name in (condition.runs[0] for condition in conditions):
+            planned = self.plan.runs[name].settings
+            settings = {setting: self.runs[name].facts.get(setting, value) for setting, value in planned.items()}
+            augment = {f"augment.{part}": value for part, value in settings.pop("augment").items()}
+            sides.append(settings if any(flag.startswith("aug_") for flag in varied) else settings | augment)
+        ignored = {"seed", "classes", *varied, *DIET, *ORDERING}
+        names = [
+            name for name in differences(*sides) if name not in ignored and None not in (sides[0][name], sides[1][name])
+        ]
+        return {name: (sides[0][name], sides[1][name]) for name in names}
 
     def gather(self, condition: Condition, measure: Measure) -> SeedValues:
         by_seed, names, all_facts, remarks = {}, [], [], Counter[str]()
@@ -156,12 +202,13 @@ class Results:
         if changed := differing(all_facts):
             return SeedValues({}, [], {}, f"not averaged: seeds differ in {', '.join(changed)}")
         note = ", ".join(f"{count} {what}" for what, count in remarks.items() if count)
-        return SeedValues(by_seed, names, {key: value for facts in all_facts for key, value in facts.items()}, note)
+        shared = {key: value for facts in all_facts for key, value in facts.items() if key not in DIET_FACTS}
+        return SeedValues(by_seed, names, shared, note, self.plan.runs[names[0]].recipe if names else {})
 
     def by_condition(self, experiment: Experiment, measure: Measure) -> dict[str, SeedValues]:
         """Where the conditions are not alike, each says so: they will stand side by side."""
         found = {label: self.gather(condition, measure) for label, condition in experiment.conditions.items()}
-        if changed := differing(each.facts for each in found.values()):
+        if changed := sorted({name for pair in combinations(found.values(), 2) for name in unlike(*pair)}):
             for label, each in found.items():
                 if each.values:
                     found[label] = replace(each, note=joined(f"conditions differ in {', '.join(changed)}", each.note))
@@ -170,11 +217,12 @@ class Results:
     def scores(self, experiment: Experiment, metric: Metric, epoch: int | None = None) -> dict[str, SeedValues]:
         """Of the final encoders, or of those kept after `epoch`."""
         found = self.by_condition(experiment, lambda run, untrained: read_score(run, metric, 0 if untrained else epoch))
-        if UNTRAINED not in found or not metric.is_accuracy or epoch is not None:
+        if not metric.is_clean_accuracy or epoch is not None:
             return found
         # A run can fail to learn without collapsing, and then looks like a large effect of its mode.
         for label, each in found.items():
-            if below := sum(value < found[UNTRAINED].by_seed.get(seed, 0) for seed, value in each.by_seed.items()):
+            untrained = found[start].by_seed if (start := experiment.counterpart(label, UNTRAINED)) else {}
+            if below := sum(value < untrained.get(seed, 0) for seed, value in each.by_seed.items()):
                 found[label] = replace(each, note=joined(each.note, f"{below} below untrained"))
         return found
 
@@ -191,6 +239,17 @@ class Results:
         return sorted(set.intersection(*(set(self.planned(experiment, label).kept) for label in experiment.trained)))
 
 
+def number_at(value: Any, keys: Sequence[Any]) -> float | None:
+    """Follow the keys. None leads through every entry; that and a list at the end give the mean."""
+    if value is None:
+        return None
+    if not keys:
+        return fmean(value) if isinstance(value, list) else float(value)
+    if keys[0] is None:
+        return fmean(number_at(each, keys[1:]) for each in value.values())  # type: ignore[misc]
+    return number_at(value[keys[0]], keys[1:])
+
+
 def read_score(run: Run, metric: Metric, epoch: int | None) -> tuple[float | str, Facts]:
     name = metric.file_stem(epoch)
     if name not in run.scores:
@@ -199,15 +258,22 @@ def read_score(run: Run, metric: Metric, epoch: int | None) -> tuple[float | str
         return "scored with other weights", {}
     try:
         score = run.scores[name]
-        value = reduce(getitem, metric.keys, score)
+        if metric.keys[0] not in score:
+            return "failed" if run.reason else "not scored", {}
+        value = number_at(score, metric.keys)
         facts = {"test data": score["task"]["fingerprint"], "protocol": PROTOCOL_DEFAULTS | score["protocol"]}
         facts |= {f"{part} in evaluation": score[part] for part in ("precision", "code") if part in score}
         facts["leaked"] = score.get("overlap", {}).get("leaked", False)
-        return "undefined" if value is None else float(value), facts
+        return "undefined" if value is None else metric.scale * value, facts
     except (KeyError, TypeError, ValueError):
         return "damaged", {}
 
 
 def read_results(out: Path) -> Results:
-    inputs, versions = Inputs(out, read_plan(out)), Versions()
-    return Results(out, inputs.plan, {name: read_run(inputs, versions, name) for name in inputs.plan.runs})
+    plan = read_plan(out)
+    inputs, versions, found = Inputs(out, plan), Versions(), {}
+    for name, planned in plan.runs.items():
+        checked, failure = inputs.is_checked(name), failure_file(out, name)
+        reason = failure.read_text(errors="replace") if failure.exists() and not checked else ""
+        found[name] = read_run(run_folder(out, name), planned, versions, checked, reason)
+    return Results(out, plan, found)

@@ -14,6 +14,8 @@ INK, GREY, FAINT = "#1d2329", "#666666", "#e6e8eb"
 # Okabe and Ito's colours, which stay apart under colour blindness. Dashes tell lines apart without colour.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", GREY)
 DASHES = ("", "6 3", "2 2", "8 2 2 2", "3 1", "4 4", "10 3", "3 2")
+VERDICT_COLOURS = {"better": COLOURS[0], "worse": "#B34700", "equivalent": "#007656"}
+HALO = 'stroke="white" stroke-width="3" paint-order="stroke"'  # keeps text clear of the lines behind it
 Point = tuple[float, float]
 
 
@@ -38,6 +40,14 @@ class Line:
     points: Sequence[Point]
     style: int = 0  # an index into COLOURS and DASHES
     dots: Sequence[Point] = ()  # single seeds
+    band: Sequence[tuple[float, float, float]] = ()  # x, low and high
+
+
+@dataclass(frozen=True)
+class Interval:
+    label: str
+    verdict: str
+    numbers: tuple[float, float, float] | None  # the difference, and the ends of its interval
 
 
 @dataclass(frozen=True)
@@ -60,12 +70,17 @@ def _path(points: Sequence[Point], colour: str, width: float = 1, dashes: str = 
     return f'<polyline points="{route}" fill="none" stroke="{colour}" stroke-width="{width}"{dashed}/>'
 
 
+def _colour(style: int) -> str:
+    return COLOURS[style % len(COLOURS)]
+
+
 def _stroke(points: Sequence[Point], style: int) -> str:
-    return _path(points, COLOURS[style], 1.8, DASHES[style])
+    """Once the colours are used up, they return with other dashes."""
+    return _path(points, _colour(style), 1.8, DASHES[(style + max(style, 0) // len(COLOURS)) % len(DASHES)])
 
 
 def _dot(x: float, y: float, style: int) -> str:
-    return f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2.6" fill="{COLOURS[style]}" fill-opacity="0.65"/>'
+    return f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2.6" fill="{_colour(style)}" fill-opacity="0.65"/>'
 
 
 def _short(text: str, most: int) -> str:
@@ -92,7 +107,16 @@ def _scale(marks: Sequence[float], start: float, end: float) -> Callable[[float]
 def _frame(title: str, y_label: str, values: Sequence[float]) -> tuple[list[str], Callable[[float], float]]:
     marks = ticks(min(values), max(values))
     y, floor = _scale(marks, HEIGHT - BOTTOM, TOP), HEIGHT - BOTTOM
-    parts = [_title(title), _text(-(TOP + floor) / 2, 12, y_label, more='transform="rotate(-90)"')]
+    parts = [
+        _title(title),
+        _text(
+            -(TOP + floor) / 2,
+            12,
+            _short(y_label, 40),
+            size=11 if len(y_label) < 33 else 9.5,
+            more='transform="rotate(-90)"',
+        ),
+    ]
     for mark in marks:
         parts += [
             _path([(LEFT, y(mark)), (WIDTH - RIGHT, y(mark))], FAINT),
@@ -117,18 +141,31 @@ def empty(title: str, reason: str) -> Panel:
 
 
 def lines(
-    title: str, x_label: str, y_label: str, series: Sequence[Line], rule: tuple[str, float] | None = None
+    title: str,
+    x_label: str,
+    y_label: str,
+    series: Sequence[Line],
+    rule: tuple[str, float] | None = None,
+    x_marks: dict[float, str] | None = None,
 ) -> Panel:
-    """`rule` is a labelled upright line."""
+    """`rule` is a labelled upright line. `x_marks` take the place of round numbers along the axis."""
     everything = [point for line in series for point in (*line.points, *line.dots)]
     if not everything:
         return empty(title, "no results")
+    everything += [(x, end) for line in series for x, *ends in line.band for end in ends]
     xs, ys = zip(*everything, strict=True)
     parts, y = _frame(title, y_label, ys)
-    marks = ticks(min(xs), max(xs), whole=all(value == int(value) for value in xs))
-    x, floor = _scale(marks, LEFT, WIDTH - RIGHT - 8), HEIGHT - BOTTOM
-    parts += [_text(x(mark), floor + 14, f"{mark:,.10g}", size=10) for mark in marks]
+    floor, marks = HEIGHT - BOTTOM, ticks(min(xs), max(xs), whole=all(value == int(value) for value in xs))
+    x = _scale(marks, LEFT, WIDTH - RIGHT - 8)
+    if x_marks and len(x_marks) > 1:
+        x = _scale(sorted(x_marks), LEFT + 22, WIDTH - RIGHT - 22)
+    texts = x_marks or {mark: f"{mark:,.10g}" for mark in marks}
+    parts += [_text(x(mark), floor + 14, _short(text, 56 // len(texts)), size=10) for mark, text in texts.items()]
     parts.append(_text((LEFT + WIDTH - RIGHT) / 2, floor + 30, x_label))
+    for line in (line for line in series if line.band):
+        outline = [(a, low) for a, low, _ in line.band] + [(a, high) for a, _, high in reversed(line.band)]
+        route = " ".join(f"{x(a):.1f},{y(b):.1f}" for a, b in outline)
+        parts.append(f'<polygon points="{route}" fill="{_colour(line.style)}" fill-opacity="0.13"/>')
     for line in reversed(series):  # the first lies on top
         parts.append(_stroke([(x(a), y(b)) for a, b in line.points], line.style))
         parts += [_dot(x(a), y(b), line.style) for a, b in line.dots]
@@ -171,6 +208,33 @@ def dots(
                 parts.append(_dot(x + 1.6 * half * ((k + 0.5) / count - 0.5), y(value), group.style))
     parts.append(_text((LEFT + WIDTH - RIGHT) / 2, floor + 30 + drop, x_label))
     return _with_legend(parts, [(rule[0], -1)] if rule else [], HEIGHT + drop)
+
+
+def intervals(title: str, x_label: str, rows: Sequence[Interval], margin: float) -> Panel:
+    """A row for each difference, with its label above it. The band is the margin either side of 0."""
+    ends = [-margin, margin, *(number for row in rows for number in row.numbers or ())]
+    marks, floor = ticks(min(ends), max(ends)), TOP + 31 * len(rows)
+    x, parts = _scale(marks, 14, WIDTH - 18), [_title(title)]
+    for mark in marks:
+        parts += [_path([(x(mark), TOP), (x(mark), floor)], FAINT), _text(x(mark), floor + 14, f"{mark:g}", size=10)]
+    for i, row in enumerate(rows):
+        y = TOP + 31 * i + 22
+        colour = VERDICT_COLOURS.get(row.verdict.rpartition(" ")[2], GREY)
+        words = f"{row.numbers[0]:+.1f}, {row.verdict}" if row.numbers else row.verdict
+        parts += [
+            f'<rect x="{x(-margin):.1f}" y="{y - 7}" width="{x(margin) - x(-margin):.1f}" height="14" fill="{FAINT}"/>',
+            _path([(x(0), y - 7), (x(0), y + 7)], INK),
+            _text(4, y - 10, _short(row.label, 70 - len(words)), "start", 10, HALO),
+            _text(WIDTH - 8, y - 10, words, "end", 10, f'fill="{colour}" {HALO}'),
+        ]
+        if row.numbers:
+            middle, low, high = map(x, row.numbers)
+            parts += [
+                _path([(low, y), (high, y)], colour, 2),
+                f'<circle cx="{middle:.1f}" cy="{y}" r="3.5" fill="{colour}"/>',
+            ]
+    parts += [_path([(14, floor), (WIDTH - 18, floor)], GREY), _text(WIDTH / 2, floor + 30, _short(x_label, 64))]
+    return Panel("".join(parts), floor + 40)
 
 
 def pictures(title: str, tiles: Sequence[tuple[str, bytes]], across: int = 4, aspect: float = 1.0) -> Panel:

@@ -1,12 +1,13 @@
 """The figures made of runs: scores, curves, and what each model was measured to have seen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
 from curricula import Setting
-from study.experiments import UNTRAINED, Experiment, Metric
+from study.experiments import OWN, UNTRAINED, Experiment, Metric
 from study.report import charts, wording
 from study.report.charts import Dots, Figure, Line, Panel
 from study.report.tables import mean_of
@@ -14,18 +15,21 @@ from study.results import Results, SeedValues
 from visual_curricula.views.factors import pixel_factors
 
 Reading = Callable[[dict[str, Any]], float]  # of one line of a log
-GROUP_NUMBERS = {"g0": 0, "g1": 1, "g2": 2, "adult": 3}
-MOST_POINTS = 200  # of a curve; longer ones are averaged in stretches
+MOST_POINTS = 100  # of a curve; longer ones are averaged in stretches
 # The factors that choose frames. Those that change pixels bring their own measures.
 SEEN: dict[str, tuple[str, Reading]] = {
     "speed": ("Spacing of the frames drawn", itemgetter("spacing")),
     "lightings": ("Lightings drawn", lambda line: sum(share > 0 for share in line["lightings"].values())),
     "half": ("Mean edge ratio drawn", itemgetter("edge_ratio")),
-    "people": (
-        "Age group drawn (0 to 2; adults 3)",
-        lambda line: sum(GROUP_NUMBERS.get(group, 1.5) * share for group, share in line["subsets"].items()),
-    ),
+    "people": ("Age group drawn (mixed 1.5; adults 3)", lambda line: age_group_drawn(line["subsets"])),
+    "share": ("Share of the batch learned from", lambda line: line.get("share", 1)),
 }
+
+
+def age_group_drawn(shares: dict[str, float]) -> float:
+    """g0 counts as 0 and so on. With the usual three groups, adults count as 3 and all people together as 1.5."""
+    numbers = {"adult": 3, "random": 1.5, "all": 1.5}
+    return sum(share * (numbers[group] if group in numbers else int(group[1:])) for group, share in shares.items())
 
 
 def dot_groups(scores: dict[str, SeedValues], prefix: str = "") -> list[Dots]:
@@ -57,15 +61,33 @@ def scores_figure(
     return Figure(name, title, panels, notes)
 
 
+def seeds_line(label: str, along: dict[float, SeedValues], style: int, dots: bool = True) -> Line:
+    """Through the means, with a band from the lowest seed to the highest."""
+    known = sorted((x, each.values) for x, each in along.items() if each.values)
+    return Line(
+        _labelled(label, [each.note for each in reversed(along.values())]),
+        [(x, fmean(values)) for x, values in known],
+        style,
+        [(x, value) for x, values in known for value in values if dots],
+        [(x, min(values), max(values)) for x, values in known],
+    )
+
+
 def log_panel(results: Results, experiment: Experiment, y_label: str, reading: Reading) -> Panel:
-    """Each mode's mean over its seeds, by epoch."""
-    series = []
-    for label, each in results.from_logs(experiment, len).items():
-        logs = [results.runs[name].log for name in each.runs]
-        means = [fmean(map(reading, lines)) for lines in zip(*logs, strict=True)]
-        stretch = -(-len(means) // MOST_POINTS) or 1
-        points = [(i + 1.0, fmean(means[i : i + stretch])) for i in range(0, len(means), stretch)]
-        series.append(Line(_labelled(label, [each.note]), points, wording.style(label)))
+    """By epoch. A condition whose logs lack the measure is left out."""
+    series, styles = [], wording.styles(experiment.trained)
+    for label, seeds in results.from_logs(experiment, len).items():
+        try:
+            curves = [list(map(reading, results.runs[name].log)) for name in seeds.runs]
+        except KeyError:
+            continue
+        epochs = len(curves[0]) if curves else 0
+        stretch = -(-epochs // MOST_POINTS) or 1
+        along = {
+            i + 1.0: replace(seeds, by_seed={seed: fmean(curve[i : i + stretch]) for seed, curve in enumerate(curves)})
+            for i in range(0, epochs, stretch)
+        }
+        series.append(seeds_line(label, along or {0: seeds}, styles[label], dots=False))
     return charts.lines(wording.title(experiment), "Epoch", y_label, sorted(series, key=lambda line: line.style))
 
 
@@ -74,16 +96,15 @@ def loss_panel(results: Results, experiment: Experiment) -> Panel:
 
 
 def learning_panel(results: Results, experiment: Experiment, metric: Metric) -> Panel:
-    final = results.scores(experiment, metric)
-    along = {epoch: results.scores(experiment, metric, epoch=epoch) for epoch in results.kept(experiment)}
-    along[results.planned(experiment).settings["epochs"]] = final
+    final, styles = results.scores(experiment, metric), wording.styles(experiment.trained)
+    kept = {epoch: results.scores(experiment, metric, epoch) for epoch in results.kept(experiment)}
     series = []
     for label in experiment.trained:
-        scores = ({0: final[UNTRAINED]} if UNTRAINED in final else {}) | {e: found[label] for e, found in along.items()}
-        points = [(epoch, fmean(each.values)) for epoch, each in scores.items() if each.values]
-        seeds = [(epoch, value) for epoch, each in scores.items() for value in each.values]
-        label = _labelled(label, [each.note for each in reversed(scores.values())])
-        series.append(Line(label, points, wording.style(label), seeds))
+        start = experiment.counterpart(label, UNTRAINED)
+        along: dict[float, SeedValues] = {0: final[start]} if start else {}
+        along |= {epoch: scores[label] for epoch, scores in kept.items()}
+        along[results.planned(experiment, label).settings["epochs"]] = final[label]
+        series.append(seeds_line(label, along, styles[label]))
     series.sort(key=lambda line: line.style)
     return charts.lines(wording.title(experiment), "Epochs trained", f"{metric.title} (%)", series)
 
@@ -101,35 +122,24 @@ def seen_panels(results: Results, experiment: Experiment) -> list[Panel]:
     return [log_panel(results, experiment, *reading) for reading in readings]
 
 
-def curve_figures(results: Results, experiments: Sequence[Experiment]) -> list[Figure]:
+def curve_metric(results: Results, experiment: Experiment) -> Metric | None:
+    """The main paper draws its curves on Toybox. Others go by their first clean accuracy."""
+    names = sorted(experiment.metrics, key=lambda name: experiment.part == OWN or not name.startswith("toybox"))
+    return next((each for each in results.plan.metrics_named(names) if each.is_clean_accuracy), None)
+
+
+def curve_figures(results: Results, experiments: Sequence[Experiment]) -> Iterator[Figure]:
     stand_ins = wording.caveats(results.plan, experiments, [])
-    seen = [panel for experiment in experiments for panel in seen_panels(results, experiment)]
-    about_seen = (
-        "Read from the logs, which measure the batches that the model was given: the mean difference of neighbouring "
-        "pixels for blur, the common spacing of the frames for movement, and the lightings, edge ratios and people "
-        "drawn. Under shuffled an epoch "
-        "mixes the settings. The random order counts as 1.5."
-    )
-    about_loss = (
-        "Means over the seeds. Each loss is on the data of its own epoch, so a lower one is not a better model."
-    )
-    figures = [
-        Figure("seen", "What each model saw", seen, [about_seen, *stand_ins]),
-        Figure(
-            "loss",
-            "Training loss",
-            [loss_panel(results, experiment) for experiment in experiments],
-            [about_loss, *stand_ins],
-            True,
-        ),
-    ]
-    if curved := [experiment for experiment in experiments if results.kept(experiment)]:
-        names = ["toybox" if "toybox" in experiment.metrics else "toybox-category" for experiment in curved]
-        panels = [
-            learning_panel(results, experiment, results.plan.metrics[name])
-            for experiment, name in zip(curved, names, strict=True)
-        ]
-        notes = ["Linear probes on the encoders kept along the way. Lines join means; a dot is a seed."]
-        notes += wording.caveats(results.plan, curved, list(dict.fromkeys(names)))
-        figures.append(Figure("learning", "Learning curves", panels, notes, True))
-    return figures
+    curved = [(each, curve_metric(results, each)) for each in experiments if results.kept(each)]
+    if panels := [learning_panel(results, experiment, metric) for experiment, metric in curved if metric]:
+        notes = [f"Linear probes on the encoders kept along the way. {wording.BANDS}", *stand_ins]
+        yield Figure("learning", "Learning curves", panels, notes)
+    if panels := [panel for experiment in experiments for panel in seen_panels(results, experiment)]:
+        about = (
+            "Read from the logs, which measure the batches that each model was given. Under shuffled and mixed, "
+            "an epoch holds many settings, and the line shows their mean."
+        )
+        yield Figure("seen", "What each model saw", panels, [about, *stand_ins])
+    about = f"Each loss is on the data of its own epoch, so a lower one is not a better model. {wording.BANDS}"
+    panels = [loss_panel(results, experiment) for experiment in experiments]
+    yield Figure("loss", "Training loss", panels, [about, *stand_ins], folded=True)

@@ -1,5 +1,6 @@
 """The main paper's five findings, each set against our runs of Tables 2 and 3."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -86,6 +87,12 @@ def _rows(results: Results, finding: Finding, comparisons: Sequence[Comparison],
             pair = " - ".join(group[judgements.index(shown)].pair)
             ours = [pair, decide(finding, judgements, margin), *numbers, p_value(shown.p)]
         yield [*labels, *ours, _in_the_paper(finding, group[0], names[labels[1]]), note]
+
+
+def outcomes(results: Results, comparisons: Sequence[Comparison], margin: float) -> Counter[str]:
+    """How often we agree with a finding, disagree, or cannot decide."""
+    table = findings_table(results, comparisons, margin)
+    return Counter(str(row[table.header.index("Ours")]) for row in table.rows)
 
 
 def findings_table(results: Results, comparisons: Sequence[Comparison], margin: float) -> Table:

@@ -1,22 +1,34 @@
 """report.html, with each table and figure as files beside it. It is a pure function of the --out folder."""
 
+import re
 import stat
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from study import papers, stats
+from study import by_hand, papers, stats
 from study.comparisons import Comparison, compare
 from study.experiments import OWN
-from study.plan import read_plan
-from study.report import charts, figures, paper_sections, score_tables, tables, wording
+from study.plan import FILE, with_primary
+from study.report import answer, charts, figures, findings, own_sections, paper_sections, score_tables, tables, wording
 from study.report.charts import Figure
 from study.report.data_figures import data_figures
 from study.report.tables import Table, escape
-from study.results import Results, read_results
+from study.results import Results, read_results, read_score
 from visual_curricula.machine.disk import locked, write_text
+from visual_curricula.machine.messages import UserError
 
 Item = Table | Figure
 FORMS = {"md": tables.as_markdown, "csv": tables.as_csv, "tex": tables.as_latex}
+MEANINGS = {
+    "dev": "is the developmental order",
+    "anti": "is its reverse",
+    "early": "holds its first setting",
+    "late": "holds its last setting",
+    "shuffled": "has its steps in random order",
+    "mixed": "has its settings mixed within every batch",
+    "ordinary": "is training with no curriculum",
+}
 # The policy forbids scripts and every request, so that a shared report can reach nobody.
 HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -31,6 +43,9 @@ p, li { max-width: 85ch }
 .note { font-size: .87em; color: #4a545e; margin: .25em 0; max-width: 130ch } a { color: #005a8d }
 nav p { margin: .3em 0; max-width: none } nav a { margin-right: .7em; white-space: nowrap; display: inline-experiment }
 .warning { border-left: 4px solid #D55E00; background: #fff4ec; padding: .5em .8em }
+.answer { border-left: 4px solid #0072B2; background: #f2f8fc; padding: .3em .9em; margin: .8em 0; max-width: 92ch }
+.answer p, .answer ul { margin: .4em 0 } .answer ul { padding-left: 1.2em }
+pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f1f3f5; padding: .6em .8em; font-size: .87em }
 .scroll { overflow-x: auto; margin: .6em 0 }
 table { border-collapse: collapse; font-size: .87em; font-variant-numeric: tabular-nums }
 th, td { padding: 2px 9px; text-align: left; vertical-align: top } td { white-space: nowrap }
@@ -46,47 +61,65 @@ th { vertical-align: bottom; border-bottom: 1.5px solid #1d2329 } .starts td { b
 """
 
 
-def own_experiments(results: Results, found: list[Comparison], margin: float) -> Iterator[Item]:
-    if experiments := results.experiments(OWN):
-        names, title = wording.metric_names(experiments), "Your learners and curricula"
-        yield score_tables.scores_table(results, OWN, title, experiments, names)
-        yield score_tables.comparisons_table(
-            results, OWN, title, [one for one in found if one.experiment.part == OWN], margin
-        )
-        yield figures.scores_figure(results, "figure-own", "Your scores by mode", experiments, names)
+def without_unmeasured(results: Results) -> Results:
+    """A supervised run's own head can be scored only on a test with its classes, which shows once it is scored."""
+
+    def is_shown(name: str) -> bool:
+        metric = results.plan.metrics[name]
+        if "own_head" not in metric.keys or name == results.plan.study.primary:
+            return True
+        return any(not isinstance(read_score(run, metric, None)[0], str) for run in results.runs.values())
+
+    experiments = [replace(each, metrics=list(filter(is_shown, each.metrics))) for each in results.plan.experiments]
+    return replace(results, plan=replace(results.plan, experiments=experiments))
 
 
-def introduction(results: Results, margin: float) -> str:
-    study, done = results.plan.study, [run for run in results.runs.values() if not run.fault]
-    data = ", ".join(papers.DATASETS[name] for name in study.data)
-    lines = [
-        "<h1>Does the order of visual experience change what a model learns?</h1>",
-        f"<p>Preset <b>{escape(study.preset)}</b>, with {len(done)} of {len(results.runs)} runs trained. "
-        + (
-            f"Folders were given for {data}; the built-in house stands in for the rest."
-            if data
-            else "All data is the built-in house."
-        )
-        + (f" Flags for pretrain.py: <code>{escape('; '.join(study.flags))}</code>." if study.flags else "")
-        + "</p>",
-    ]
-    if study.preset == "smoke":
-        lines.append('<p class="warning">The smoke preset only checks the code. Its scores mean nothing.</p>')
+def warnings(results: Results) -> Iterator[str]:
+    """As plain sentences, which also follow the answer in the terminal."""
+    if "smoke" in results.plan.study.preset:
+        yield answer.SMOKE
     if faults := sum(bool(run.fault or run.reason or run.collapsed) for run in results.runs.values()):
-        link = f'<a href="#faults">{faults} of the runs</a>'
-        lines.append(f'<p class="warning">Missing, unfinished, failed or collapsed: {link}.</p>')
-    if unchecked := sum(run.unchecked for run in results.runs.values()):
-        lines.append(
-            f'<p class="warning">{unchecked} of the runs are marked <b>unchecked</b>: their code, data or files have '
-            "changed or moved since they were scored, or they are of format 1, which did not record its code. "
-            "The study's own command checks all but the last kind.</p>"
+        yield f"{faults} of the {len(results.runs)} runs are missing, unfinished, failed or collapsed: see the report's last table."
+    unchecked = sum(run.unchecked for run in results.runs.values())
+    if results.by_hand:
+        yield (
+            "These runs were started by hand. Runs are averaged only if their code and data agree, but nothing shows "
+            "that today's code and data would give these scores, or that runs with different settings had the same code."
         )
+        if unchecked:
+            yield f"{unchecked} of the runs are marked unchecked: their curriculum has been edited since, or they are of format 1."
+    elif unchecked:
+        yield (
+            f"{unchecked} of the runs are marked unchecked: their code, data or files have changed or moved since "
+            "they were scored, or they are of format 1, which did not record its code. "
+            "The study's own command checks all but the last kind."
+        )
+
+
+def opening(results: Results, paragraphs: list[list[str]], margin: float) -> str:
+    study, done = results.plan.study, sum(not run.fault for run in results.runs.values())
+    lines = ["<h1>Does the order of visual experience change what a model learns?</h1>"]
+    for first, *rest in paragraphs:
+        items = "".join(f"<li>{escape(sentence)}</li>" for sentence in rest)
+        lines.append(f'<div class="answer"><p><b>{escape(first)}</b></p><ul>{items}</ul></div>')
+    lines += [f'<p class="warning">{escape(warning)}</p>' for warning in warnings(results)]
+    about = [f"Preset {study.preset}, with {done} of {len(results.runs)} runs trained."]
+    if any(each.part != OWN for each in results.plan.experiments):
+        given = wording.listed([title for name, title in papers.DATASETS.items() if name in study.data])
+        about.append(
+            f"Folders were given for {given}; the built-in house stands in for the papers' other data."
+            if given
+            else "The built-in house stands in for all the papers' data."
+        )
+    if study.flags:
+        about.append(f"Flags for pretrain.py: {'; '.join(study.flags)}.")
+    roles = {condition.role for each in results.plan.experiments for condition in each.conditions.values()}
+    meanings = "; ".join(f"<b>{role}</b> {meaning}" for role, meaning in MEANINGS.items() if role in roles)
+    lines.append(f'<p class="note">{escape(" ".join(about))} {meanings and meanings + "."}</p>')
     lines.append(
-        "<p><b>dev</b> is the developmental order and <b>anti</b> its reverse; <b>early</b> and <b>late</b> hold its "
-        "first and last setting; <b>shuffled</b> has dev's steps in random order. All get the same budget. "
-        f"A score is <b>better</b> or <b>worse</b> (higher or lower) at a corrected p below {stats.ALPHA}, "
+        f'<p class="note">A score is <b>better</b> or <b>worse</b> (higher or lower) at a corrected p below {stats.ALPHA}, '
         f"<b>equivalent</b> when the difference is shown to lie within ±{margin:g} points, and otherwise "
-        "<b>undecided</b>, which is no evidence that order has no effect.</p>"
+        f"<b>undecided</b>, which is no evidence that there is no effect. {wording.INTERVALS}</p>"
     )
     return "\n".join(lines)
 
@@ -102,43 +135,74 @@ def item_html(item: Item) -> str:
 def contents(sections: dict[str, list[Item]]) -> str:
     lines = []
     for heading, items in sections.items():
-        named = [(item.name, item.title.partition(". ")[0].partition(":")[0]) for item in items]
+        named = [(item.name, re.split(r"\. |:|, which", item.title)[0]) for item in items]
         links = [
-            f'<a href="#{name}">{escape(title)}</a>' for name, title in named if not name.startswith(("comp", "faults"))
+            f'<a href="#{name}">{escape(title)}</a>' for name, title in named if not name.startswith("comparisons")
         ]
         if links:
             lines.append(f"<p><b>{heading}:</b> {' '.join(links)}</p>")
-    return f"<nav>{''.join(lines)}</nav>"
+    return f"""<nav>{"".join(lines)}<p><b>For a paper:</b> <a href="#methods">Methods and command</a></p></nav>"""
 
 
-def write_report(out: Path, margin: float = 1.0, embed_frames: bool = False) -> Path:
-    read_plan(out)  # a mistyped --out must not be made by the lock
-    with locked(out / ".report.lock"):
-        results = read_results(out)
-        found = [one for experiment in results.plan.experiments for one in compare(results, experiment, margin)]
-        headline = [one for one in found if one.experiment.part in (*paper_sections.MAIN_PARTS, OWN)]
-        curved = results.experiments(*paper_sections.MAIN_PARTS, OWN) or results.experiments("S1", "S2")[:1]
-        faults, scores = score_tables.faults_table(results), score_tables.seeds_table(results)
-        sections: dict[str, list[Item]] = {
-            "Summary": [score_tables.verdicts_table(results, headline)] if headline else [],
-            "The main paper": list(paper_sections.main_paper(results, found, margin)),
-            "The infant video study": list(paper_sections.video_study(results, found, margin)),
-            "Your experiments": list(own_experiments(results, found, margin)),
-            "The data": list(data_figures(results, embed_frames)),
-            "The runs": [*(figures.curve_figures(results, curved) if curved else []), faults],
-        }
-        page = [HEAD, introduction(results, margin), contents(sections)]
-        for heading, items in sections.items():
-            page += [f"<h2>{heading}</h2>\n", *map(item_html, items)] if items else []
+def sections_of(results: Results, found: list[Comparison], margin: float, embed_frames: bool) -> dict[str, list[Item]]:
+    headline = [one for one in found if one.experiment.part in paper_sections.MAIN_PARTS]
+    curved = results.experiments(*paper_sections.MAIN_PARTS, OWN) or results.experiments("S1", "S2")[:1]
+    return {
+        "Your experiments": list(own_sections.own_experiments(results, found, margin)),
+        "The papers in short": [score_tables.verdicts_table(results, headline)] if headline else [],
+        "The main paper": list(paper_sections.main_paper(results, found, margin)),
+        "The infant video study": list(paper_sections.video_study(results, found, margin)),
+        "Robustness": list(own_sections.robustness_items(results)),
+        "The data": list(data_figures(results, embed_frames)),
+        "Along the runs": list(figures.curve_figures(results, curved)) if curved else [],
+    }
 
-        files = {out / "tables" / "scores.csv": tables.as_csv(scores)}
-        for item in (item for items in sections.values() for item in items):
-            if isinstance(item, Table):
-                files |= {out / "tables" / f"{item.name}.{suffix}": form(item) for suffix, form in FORMS.items()}
-            else:
-                files[out / "figures" / f"{item.name}.svg"] = charts.as_svg(item)
-        files[out / "report.html"] = "".join(page) + "</html>\n"
+
+def files_of(results: Results, margin: float, embed_frames: bool) -> dict[str, str]:
+    """Each file's text by its path. The page comes last."""
+    found = [one for experiment in results.plan.experiments for one in compare(results, experiment, margin)]
+    sections, faults = sections_of(results, found, margin, embed_frames), score_tables.faults_table(results)
+    paragraphs = answer.answer(results, found, findings.outcomes(results, found, margin), margin)
+    methods, commands = answer.methods(results, margin), results.plan.study.commands
+
+    page = [HEAD, opening(results, paragraphs, margin), contents(sections)]
+    for heading, items in sections.items():
+        page += [f"<h2>{heading}</h2>\n", *map(item_html, items)] if items else []
+    page += [
+        f'<h2 id="methods">Methods</h2><p>{escape(methods)}</p>',
+        *(f"<pre>{escape(each)}</pre>" for each in commands),
+    ]
+    page += [
+        '<p class="note">Beside this page, figures/ has each figure as SVG, and tables/ each table as CSV, Markdown and LaTeX.</p>',
+        item_html(faults),
+    ]
+
+    plain_answer = [" ".join(paragraph) for paragraph in paragraphs] + list(warnings(results))
+    files = {
+        "answer.txt": "\n\n".join(map(tables.one_line, plain_answer)) + "\n",
+        "methods.txt": "\n\n".join(map(tables.one_line, [methods, *commands])) + "\n",
+        "tables/scores.csv": tables.as_csv(score_tables.seeds_table(results)),
+    }
+    for item in (*(item for items in sections.values() for item in items), faults):
+        if isinstance(item, Table):
+            files |= {f"tables/{item.name}.{suffix}": form(item) for suffix, form in FORMS.items()}
+        else:
+            files[f"figures/{item.name}.svg"] = charts.as_svg(item)
+    return files | {"report.html": "".join(page) + "</html>\n"}
+
+
+def write_report(out: Path, margin: float = 1.0, embed_frames: bool = False, primary: str | None = None) -> Path:
+    """Runs that were started by hand get their report in a folder beside theirs, so that runs/* stays only runs."""
+    is_study = (out / FILE).exists()
+    if not is_study and not by_hand.run_folders(out):
+        raise UserError(
+            f"{out} holds no study and no run folders: give the --out of a study, or the folder above your runs"
+        )
+    target = out if is_study else out.with_name(f"{out.name}-report")
+    with locked(target / ".report.lock"):
+        results = read_results(out) if is_study else by_hand.read_runs(out)
+        results = without_unmeasured(replace(results, plan=with_primary(results.plan, primary)))
         private = any(not picture.stat().st_mode & stat.S_IROTH for picture in out.glob("data/*/*.png"))
-        for path, text in files.items():
-            write_text(path, text, private=private and "data:image" in text)
-    return out / "report.html"
+        for path, text in files_of(results, margin, embed_frames).items():
+            write_text(target / path, text, private=private and "data:image" in text)
+    return target / "report.html"

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from study import stats
 from study.comparisons import NOT_TESTED, Comparison
-from study.experiments import UNTRAINED, Experiment, Metric
+from study.experiments import OWN, UNTRAINED, Experiment, Metric
 from study.report import wording
 from study.report.tables import Cell, Table, Value, mean_of, p_value
 from study.results import Results
@@ -20,7 +20,7 @@ def no_gain(results: Results, experiments: Sequence[Experiment], metrics: Sequen
             means = {
                 label: fmean(each.values) for label, each in results.scores(experiment, metric).items() if each.values
             }
-            if metric.is_accuracy and len(means) > 1 and means.get(UNTRAINED) == max(means.values()):
+            if metric.is_clean_accuracy and len(means) > 1 and means.get(UNTRAINED) == max(means.values()):
                 found.append(f"{wording.title(experiment)} on {metric.title}")
     if not found:
         return []
@@ -42,7 +42,11 @@ def scores_table(
         losses = results.from_logs(experiment, lambda log: log[-1]["loss"])
         scored = {(each.result, *each.keys) for each in plan.metrics_named(experiment.metrics)}
         scores = [results.scores(experiment, each) if (each.result, *each.keys) in scored else {} for each in metrics]
-        diet = experiment.variant if experiment.data == "homeview" and experiment.variant else experiment.curriculum
+        diet = experiment.curriculum
+        if experiment.variant and experiment.part == OWN:
+            diet = f"{diet}, {experiment.variant}"
+        elif experiment.variant and experiment.data == "homeview":
+            diet = experiment.variant
         for label in experiment.conditions:
             cells = [mean_of(losses.get(label), 3), *(mean_of(column.get(label)) for column in scores)]
             rows.append([diet, wording.learner(experiment), wording.mode(experiment, label), *cells])
@@ -57,7 +61,7 @@ def comparison_row(comparison: Comparison, margin: float) -> list[Cell]:
         return [*row, NOT_TESTED, *[None] * 8, comparison.note]
     test, needed = judgement.test, None
     if judgement.verdict == "undecided":
-        seeds = stats.seeds_needed(test, margin, stats.ALPHA / comparison.family)
+        seeds = comparison.seeds_needed(margin)
         needed = Value(seeds, digits=0, note="" if seeds else f"over {stats.MOST_SEEDS}")
     numbers = [
         *map(Value, (test.difference, *test.interval())),
@@ -73,7 +77,7 @@ def comparisons_table(
     header += ["p of equivalence, Holm", "Seeds", "Seeds needed", "Note"]
     counts = Counter(comparison.verdict for comparison in comparisons)
     notes = [
-        f"Welch's test over seeds, in points; equivalence within ±{margin:g}. The intervals are not corrected.",
+        f"By {wording.test_name(results.plan.study)}, in points; equivalence within ±{margin:g}. The intervals are not corrected. {wording.INTERVALS}",
         *wording.caveats(results.plan, [comparison.experiment for comparison in comparisons]),
     ]
     title = f"{title}, comparisons: " + ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))

@@ -1,8 +1,9 @@
 """What the report calls things, and what it says where our data or scale are not the papers'."""
 
 from collections.abc import Sequence
+from itertools import count
 
-from study.experiments import UNTRAINED, Experiment, Study
+from study.experiments import ORDINARY, OWN, UNTRAINED, Experiment, Study
 from study.papers import DATASETS
 from study.plan import Plan
 
@@ -14,6 +15,9 @@ LEARNERS = {
     "videomae": "VideoMAE",
     "jepa-tt": "JEPA-TT",
     "simclr-tt": "SimCLR-TT",
+    "simclr": "SimCLR",
+    "mae": "MAE",
+    "supervised": "Supervised",
 }
 ENDS = {
     "blur": ("blurred", "clear"),
@@ -22,15 +26,33 @@ ENDS = {
     "complexity": ("simple", "complex"),
     "age": ("g0", "g2"),
 }
-STYLES = ("dev", "anti", "early", "late", "shuffled", "random", "adult", UNTRAINED)  # each keeps its colour
+# Each keeps its colour and dashes, as an index into those of the charts.
+STYLES = {"dev": 0, "anti": 1, "early": 2, "late": 3, "shuffled": 4, "random": 5, "mixed": 5}
+STYLES |= {"adult": 6, "adult-first": 6, ORDINARY: 6, UNTRAINED: 7}
 DESIGNED = "The differences among the house's people were put in by design, so they say nothing about real infants."
 SEEDS = "Mean ± standard error, with the number of seeds in brackets."
+BANDS = "A line joins the means, and its band runs from the lowest seed to the highest."
+INTERVALS = "An interval covers the spread between seeds, and not the choice of test images."
 DOTS = "A dot is a seed; the bars mark the mean and its standard error."
 
 
-def style(role: str) -> int:
-    role = "adult" if role == "adult-first" else role
-    return STYLES.index(role) if role in STYLES else 0
+def style(label: str) -> int:
+    return STYLES.get(label, 0)
+
+
+def styles(labels: Sequence[str]) -> dict[str, int]:
+    """For the lines of one chart: a mode has its own style, and other conditions take the free ones in turn."""
+    taken = {STYLES[label] for label in labels if label in STYLES}
+    free = (number for number in count() if number not in taken)
+    return {label: STYLES[label] if label in STYLES else next(free) for label in labels}
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def test_name(study: Study) -> str:
+    return "Welch's t test over seeds"
 
 
 def learner(experiment: Experiment) -> str:
@@ -66,8 +88,14 @@ def caveats(
         plan.study,
         [plan.metrics[name] for name in (metric_names(experiments) if names is None else names)],
     )
-    notes = stand_in(study, *(experiment.data for experiment in experiments))
-    if replaced := [f"“{metric.title}” for {metric.stands_in_for}" for metric in metrics if metric.stands_in_for]:
+    if all(experiment.part == OWN for experiment in experiments):  # their data stands in for nothing
+        return [DESIGNED] if "homeview" in {each.data for each in experiments} - study.data.keys() else []
+    notes = stand_in(study, *(experiment.data for experiment in experiments if experiment.part != OWN))
+    if replaced := [
+        f"“{metric.title}” for {metric.stands_in_for}"
+        for metric in metrics
+        if metric.stands_in_for and metric.keys[0] != "robustness"
+    ]:
         notes.append(f"Stand-ins for the test data: {'; '.join(replaced)}.")
     if not paper:
         return notes

@@ -1,0 +1,81 @@
+"""The user's folders: what they are called, and whether training would see the test images."""
+
+from pathlib import Path
+
+from study.experiments import Study
+from study.metrics import HOUSE_TESTS
+from study.values import Values
+from visual_curricula.machine.messages import UserError
+
+
+def named_tests(earlier: dict[str, str], typed: list[str]) -> dict[str, str]:
+    """The earlier tests and the new ones, by name. Folders of one name are told apart by the folders above them."""
+    tests = dict(earlier)
+    for text in typed:
+        if text in HOUSE_TESTS:
+            tests[text] = text
+            continue
+        folder = Path(text).expanduser().resolve()
+        if not text or not folder.is_dir():
+            raise UserError(f"--test {text} is neither a folder nor one of the house's sets: {', '.join(HOUSE_TESTS)}")
+        if str(folder) not in tests.values():
+            names = ("/".join(folder.parts[-count:]) for count in range(1, len(folder.parts) + 1))
+            tests[next(name for name in names if name not in (*tests, *HOUSE_TESTS))] = str(folder)
+    return tests
+
+
+def require_labelled(values: Values) -> None:
+    """So that a folder which cannot be scored is found out before the training."""
+    from visual_curricula.readers.labelled import open_labelled_set
+
+    try:
+        open_labelled_set(Path(values["data"]), pattern=values["pattern"])
+    except UserError as error:
+        raise UserError(f"--test: {error}") from None
+
+
+def path_within(inner: Path, outer: Path) -> Path | None:
+    """From `outer` to `inner`, if it is that folder or lies in it, however either is spelled."""
+    return next((inner.relative_to(above) for above in (inner, *inner.parents) if above.samefile(outer)), None)
+
+
+def needs_hold_out(data: Path, test: Path, pattern: str | None) -> bool:
+    """Whether pretraining must leave out a third of `data`. Where that would not keep the test unseen, it refuses."""
+    from visual_curricula.readers.folders import entries, scan
+    from visual_curricula.readers.labelled import open_labelled_set
+    from visual_curricula.readers.splits import split_folders
+
+    down_to_data, down_to_test = path_within(data, test), path_within(test, data)
+    if down_to_data is None and down_to_test is None:
+        return False
+    if down_to_data is not None:  # the usual layout, which needs no listing of what may be millions of files
+        splits = split_folders(f"{name}/" for name in entries(test)[1])
+        trained = [name[:-1] for name, role in splits.items() if role == "train"]
+        if trained and (not down_to_data.parts or down_to_data.parts[0] in trained):
+            return False
+
+    def tested(folder: Path) -> set[Path]:
+        return {folder / name for name, _ in open_labelled_set(folder, pattern=pattern).test}
+
+    test = data / down_to_test if down_to_test is not None else data.parents[len(down_to_data.parts) - 1]  # type: ignore[union-attr]
+    seen = tested(test) & {data / name for name in scan(data, pattern).names}
+    try:
+        if not seen or seen <= tested(data):
+            return bool(seen)
+    except UserError:
+        pass  # it is no labelled set, so nothing can be held out of it
+    raise UserError(
+        f"training on {data} would show the model test images of {test}, such as {min(seen)}. "
+        "Give one folder as both, or train on a folder that holds none of the test images"
+    )
+
+
+def folders_to_hold_out(study: Study, training: dict[str, str | None], tests: list[str]) -> list[str]:
+    """`training` has each training folder with its --pattern."""
+    if not study.hold_out:
+        return []
+    return [
+        data
+        for data, pattern in training.items()
+        if [test for test in tests if needs_hold_out(Path(data), Path(test), pattern)]
+    ]
