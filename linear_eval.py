@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
     from visual_curricula.evaluation.features import Features
     from visual_curricula.evaluation.results import Probe, Result
-    from visual_curricula.readers.labelled import Task
+    from visual_curricula.readers.examples import LabelledSet
 
 SCRIPTS = Path(__file__).parent
 
@@ -91,16 +91,18 @@ def run(args: argparse.Namespace) -> list[Result]:
     return lines
 
 
-def labelled_set(args: argparse.Namespace, cfg: Config) -> Task:
+def labelled_set(args: argparse.Namespace, cfg: Config) -> LabelledSet:
     from visual_curricula.readers import labelled
 
     asked_for_clips = bool(args.clips or args.labels != "category" or args.split)
     clips = asked_for_clips or cfg.is_video
     if args.data:
-        task = labelled.open_task(args.data, clips, args.labels, args.split, pattern=args.pattern)
+        task = labelled.open_labelled_set(args.data, clips, args.labels, args.split, pattern=args.pattern)
     else:
         name = args.house or ("clips" if clips else "objects")
-        task = labelled.house_task(name, cfg.preset, cfg.image_size, args.labels, args.split)
+        from house import as_data
+
+        task = as_data.labelled_set(name, cfg.preset, cfg.image_size, args.labels, args.split)
     if asked_for_clips and not task.clip:
         raise UserError(f"--clips, --labels and --split are for clips, but {task.name} holds images")
     return task

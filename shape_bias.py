@@ -85,14 +85,14 @@ def score(group: list[SavedEncoder], args: argparse.Namespace) -> list[dict[str,
     import numpy as np
 
     from visual_curricula.evaluation import cue_conflict, overlap, results, scoring
-    from visual_curricula.evaluation.examples import Split
     from visual_curricula.evaluation.frozen import Encoder, freeze, require_unchanged_network
+    from visual_curricula.evaluation.inputs import Split
     from visual_curricula.evaluation.probes import as_head
     from visual_curricula.machine import hardware
     from visual_curricula.readers import labelled
     from visual_curricula.readers.contents import file_keys
     from visual_curricula.readers.folders import Listing
-    from visual_curricula.readers.media import Framing, read_image, resize
+    from visual_curricula.readers.images import Framing, read_image, resize
     from visual_curricula.runfolder import runs
 
     cfg, single = group[0].cfg, {}
@@ -103,7 +103,9 @@ def score(group: list[SavedEncoder], args: argparse.Namespace) -> list[dict[str,
         conflicts = cue_conflict.stimuli(root, categories)
         probes, heads = zip(*(imagenet_head(each, args.probe, bool(args.pretrained)) for each in group), strict=True)
     else:
-        task = labelled.house_task("cues", cfg.preset, cfg.image_size)
+        from house import as_data
+
+        task = as_data.labelled_set("cues", cfg.preset, cfg.image_size)
         root, name, categories = task.root, "cues", task.classes
         scoring.score(group, task, usual, name + ending, args)
         probes = (name + ending,) * len(group)

@@ -13,7 +13,8 @@ import shape_bias
 from study.experiments import TRAINING_DATA
 from study.plan import FILE, Plan, run_folder
 from study.values import path_flags
-from visual_curricula.runfolder.identity import digest, source_digest
+from visual_curricula.machine.digests import digest
+from visual_curricula.runfolder.identity import source_digest
 
 
 def files_stamp(root: Path) -> str:

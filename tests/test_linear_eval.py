@@ -17,12 +17,12 @@ import patch_pca
 import pretrain
 import shape_bias
 from presets import PROTOCOLS
-from visual_curricula.evaluation import cue_conflict, examples, frozen, probes
+from visual_curricula.evaluation import cue_conflict, frozen, inputs, probes
 from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.machine.messages import UserError
 from visual_curricula.nets import batch_norm
 from visual_curricula.readers import labelled
-from visual_curricula.readers.media import Framing
+from visual_curricula.readers.images import Framing
 from visual_curricula.runfolder.settings import Augment
 
 CPU = torch.device("cpu")
@@ -68,8 +68,8 @@ def test_kept_final_and_untrained_encoders_are_each_scored_once(call, tmp_path, 
 
 
 def test_runs_scored_together_share_each_decoding_and_score_as_they_do_alone(call, tmp_path, monkeypatch):
-    reads, read = [], examples.read_image
-    monkeypatch.setattr(examples, "read_image", lambda *args: reads.append(args) or read(*args))
+    reads, read = [], inputs.read_image
+    monkeypatch.setattr(inputs, "read_image", lambda *args: reads.append(args) or read(*args))
     flags = "--data photos --protocol adam --epochs 2 -b 16 --name "
     call(linear_eval, f"b {flags} alone")
     assert len(reads) == 21 + 3 * 39
@@ -192,8 +192,8 @@ def test_our_own_files_score_the_same_as_outside_weights(call):
 def test_the_plain_view_is_torchvisions_resize_256_and_crop_224(tmp_path):
     for name in ("a/0", "a/1", "b/0"):
         save_image(tmp_path / f"{name}.png", scene(np.random.default_rng(0), 500, 25)[:375])
-    task = labelled.open_task(tmp_path)
-    view = examples.views_of(examples.open_split(task, task.test, settings(preset="paper")), np.zeros(1, int), [0])
+    task = labelled.open_labelled_set(tmp_path)
+    view = inputs.views_of(inputs.open_split(task, task.test, settings(preset="paper")), np.zeros(1, int), [0])
     expected = transforms.CenterCrop(224)(transforms.Resize(256)(Image.open(tmp_path / "a/0.png")))
     assert np.abs(view[0, 0, 0] / 1.0 - np.asarray(expected)).max() <= 2
 
@@ -256,7 +256,7 @@ def test_refitted_norms_forget_the_statistics_that_training_left_and_change_no_f
 
 def test_refitted_statistics_are_those_of_the_plain_views():
     pictures = np.random.default_rng(0).integers(0, 100, (128, 16, 16, 3), dtype=np.uint8)
-    split = examples.Split(np.zeros(128), lambda i: [pictures[i]], Framing(16, 16))
+    split = inputs.Split(np.zeros(128), lambda i: [pictures[i]], Framing(16, 16))
     encoder = frozen.Encoder(SavedEncoder(None, settings(augment=Augment(mean=(0, 0, 0), std=(1, 1, 1))), None, 0))
     encoder.network = norm = torch.nn.BatchNorm2d(3).eval()
     frozen.refit_norms(frozen.FrozenEncoders([encoder], CPU, "float32", 0), split)
@@ -321,7 +321,7 @@ def test_real_stimuli_need_an_imagenet_head_and_reach_it_uncropped(call, tmp_pat
     state = torchvision.models.resnet18().state_dict()
     state["fc.bias"][499] = 1000
     torch.save(state, "knives.pt")
-    seen, views_of = [], examples.views_of
+    seen, views_of = [], inputs.views_of
     monkeypatch.setattr(frozen, "views_of", lambda *args: seen.append(views_of(*args)) or seen[-1])
     (result,) = call(shape_bias, "--pretrained knives.pt --arch resnet18 --out knives --stimuli stimuli")
     assert (result["shape"], result["texture"], result["n_test"]) == (1, 2, 3) and (seen[0] == picture).all()
@@ -331,7 +331,7 @@ def test_pca_is_centred_but_not_scaled():
     rng = np.random.default_rng(0)
     bases, cumulative = patch_pca.components(100 + rng.normal(size=(20_000, 4)) * [1, 8, 0.5, 4])
     assert cumulative == pytest.approx(np.cumsum([64, 16, 1, 0.25]) / 81.25, abs=0.01)
-    assert np.abs(bases).argmax(1).tolist() == [1, 3, 0, 2] and patch_pca.needed(cumulative) == 2
+    assert np.abs(bases).argmax(1).tolist() == [1, 3, 0, 2] and patch_pca.components_needed(cumulative) == 2
 
 
 def test_fast_film_needs_more_dynamic_components_than_slow_film_of_the_same_frames(tmp_path):

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from visual_curricula.evaluation.examples import Split, read_for_views, views_of
+from visual_curricula.evaluation.inputs import Split, read_for_views, views_of
 from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.machine import hardware, processes
 from visual_curricula.machine.messages import Progress, UserError
@@ -21,7 +21,7 @@ from visual_curricula.nets.batch_norm import fold_batch_norms
 from visual_curricula.nets.encoders import initial_encoder
 from visual_curricula.nets.transformer import VideoEncoder
 from visual_curricula.preflight.traces import trace_encoder
-from visual_curricula.readers.media import Framing, upright_rgb, with_margin
+from visual_curricula.readers.images import Framing, upright_rgb, with_margin
 from visual_curricula.runfolder import checkpoints, runs
 from visual_curricula.runfolder.identity import changed_parts
 from visual_curricula.seeds import random_stream

@@ -15,15 +15,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from visual_curricula.evaluation.examples import Split
 from visual_curricula.evaluation.features import Features, encode
 from visual_curricula.evaluation.frozen import Encoder, freeze
+from visual_curricula.evaluation.inputs import Split
 from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.machine.disk import read_json, write_json
 from visual_curricula.machine.hardware import CPU
 from visual_curricula.machine.messages import say
 from visual_curricula.preflight.traces import MadeUp, length, trace_encoder
-from visual_curricula.readers.media import Framing, with_margin
+from visual_curricula.readers.images import Framing, with_margin
 from visual_curricula.runfolder import checkpoints, runs
 from visual_curricula.runfolder.identity import (
     Stale,
@@ -82,7 +82,7 @@ class Probe:
         return same_files or not changed_parts(stored["trace"], self.code(cfg)["trace"])
 
 
-def inputs(saved: SavedEncoder, task: dict[str, Any], protocol: Protocol) -> Result:
+def stamp(saved: SavedEncoder, task: dict[str, Any], protocol: Protocol) -> Result:
     """All that decides a result, beside the code."""
     cfg = saved.cfg
     pixels = {"image_size": cfg.image_size, "mean": list(cfg.augment.mean), "std": list(cfg.augment.std)}

@@ -10,21 +10,21 @@ from typing import Any
 import torch
 
 from visual_curricula.evaluation import results
-from visual_curricula.evaluation.examples import open_split
 from visual_curricula.evaluation.features import encode
 from visual_curricula.evaluation.frozen import Encoder, freeze, require_unchanged_network
+from visual_curricula.evaluation.inputs import open_split
 from visual_curricula.evaluation.overlap import check_overlap, task_keys
 from visual_curricula.evaluation.probes import as_head
 from visual_curricula.evaluation.results import Probe, Result
 from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.machine import hardware, processes
+from visual_curricula.machine.digests import digest
 from visual_curricula.machine.disk import cache_root, locked, read_json
 from visual_curricula.machine.messages import UserError, say, say_left_out
-from visual_curricula.readers.labelled import Task
-from visual_curricula.runfolder.identity import digest
+from visual_curricula.readers.examples import LabelledSet
 
 
-def score(group: list[SavedEncoder], task: Task, probe: Probe, name: str, args: argparse.Namespace) -> None:
+def score(group: list[SavedEncoder], task: LabelledSet, probe: Probe, name: str, args: argparse.Namespace) -> None:
     """Give each encoder its eval/NAME.json and NAME.pt, unless it has them."""
     if processes.under_torchrun():
         raise UserError("an evaluation uses the GPUs of one machine: start it without torchrun")
@@ -35,7 +35,7 @@ def score(group: list[SavedEncoder], task: Task, probe: Probe, name: str, args: 
     for saved in {(each.folder, each.cfg.arch): each for each in group}.values():
         require_unchanged_network(saved)
     for saved in group:
-        wanted = results.inputs(saved, description, probe.protocol)
+        wanted = results.stamp(saved, description, probe.protocol)
         if args.afresh or not results.is_stored(saved, name, wanted, probe):
             overlap = check_overlap(saved, task.root, files, keys.test, keys.train, args.allow_overlap)
             todo[saved] = wanted | {"overlap": overlap, "code": probe.code(saved.cfg)}
@@ -58,7 +58,7 @@ def _score_and_write(
     device: torch.device,
     todo: dict[SavedEncoder, Result],
     heads: list[dict[str, Any]],
-    task: Task,
+    task: LabelledSet,
     probe: Probe,
     name: str,
     folder: Path,
@@ -95,7 +95,7 @@ def _heads_for_sharp_images(
     sharp = replace(probe, protocol=replace(probe.protocol, test_blur=0), test_setting=None)
     for saved in group:
         stored = read_json(saved.result(name)) if saved.result(name).exists() else {}
-        wanted = results.inputs(saved, task, sharp.protocol)
+        wanted = results.stamp(saved, task, sharp.protocol)
         if results.changed_inputs(stored, wanted) or not sharp.is_same_code(stored["code"], saved.cfg):
             return []
     return [results.read_head(saved, name) for saved in group]
