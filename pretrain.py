@@ -24,7 +24,7 @@ import presets
 from visual_curricula import flags
 from visual_curricula.flags import ranged
 from visual_curricula.machine.messages import Stopped, UserError, exit_with, report, say, say_left_out
-from visual_curricula.runfolder import runs
+from visual_curricula.runfolder import naming, runs
 from visual_curricula.runfolder.settings import FIELDS, Config
 
 if TYPE_CHECKING:
@@ -207,9 +207,8 @@ def start(args: argparse.Namespace, refuse_unused: bool = False) -> None:
     """Check all that can be checked, then begin or resume the run. A study's flags need not each suit every run."""
     planned = planned_settings(args)
     data_name = args.data.resolve().name if args.data else "house"
-    run = args.out or Path(
-        "runs", f"{data_name}-{planned.preset}-{args.learner}-{args.curriculum}-{args.mode}-{args.seed}"
-    )
+    usual = Path("runs", f"{data_name}-{planned.preset}-{args.learner}-{args.curriculum}-{args.mode}-{args.seed}")
+    run = args.out or naming.folder_for(usual, args, planned_settings)
     runs.require_free_or_run(run)
 
     from visual_curricula.machine import hardware, processes

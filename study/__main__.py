@@ -99,7 +99,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
             add(f"--{name}", type=flags.path, metavar="DIR", help="frames with poses" if name == "house" else title)
 
     add = parser.add_argument_group("the report").add_argument
-    add("--primary", metavar="NAME", help="the score that the answer goes by, such as photos:blur; default: the first test")
+    add("--primary", metavar="NAME",
+        help="the score that the answer goes by, such as photos:blur; default: the first test")
     add("--margin", type=ranged(float, 0.001, 100), default=1.0, help="points within which scores are equivalent (1)")
     add("--embed-frames", action="store_true", help="show frames of your own data in the report")
 
@@ -112,7 +113,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--plan", action="store_true", help="print the runs, time and disk needed")
     add("--list", action="store_true", help="print the outstanding jobs as commands, one a line")
     add("--job", metavar="NAME", help="do one job of the study in --out; --list prints these commands")
-    add("--report", action="store_true", help="rebuild the report from --out alone, which may hold runs started by hand")
+    add("--report", action="store_true", help="write the report from --out alone, also of runs started by hand")
     return flags.parse(parser, argv)
 # fmt: on
 
@@ -124,8 +125,6 @@ def study_of(args: argparse.Namespace) -> Study:
             raise UserError(f"--{name} {folder} is not a folder")
     faults = {
         "--observers answered a set of stimuli: add --stimuli": args.observers and not args.stimuli,
-        "--observers are compared with the answers of an ImageNet probe: add --imagenet": args.observers
-        and not args.imagenet,
         "--modes order a curriculum: add --curricula": args.modes and not args.curricula,
         "--data needs something to compare: add --curricula or --vary": args.data and not (args.curricula or args.vary),
     }
@@ -164,8 +163,7 @@ def with_tests(study: Study, earlier: Study, choice: Choice, args: argparse.Name
     )
     tested = [folder for folder in study.tests.values() if folder not in metrics.HOUSE_TESTS]
     if not args.plan:  # which must be quick, also for a million files
-        for folder in (folder for folder in tested if folder not in earlier.tests.values()):
-            folders.require_labelled(papers.folder_values(study, folder))
+        folders.check_tests(study)
     tested += [study.data[name] for name in LABELLED_DATA if name in study.data]
     if args.data and not (study.tests or tested):
         raise UserError(
@@ -258,7 +256,8 @@ def continued(out: Path, study: Study, afresh: bool) -> tuple[Study, Plan | None
                 raise
             set_aside(*out.glob("[!.]*"))
         return study, None
-    return replace(study, kept_defaults=before.study.kept_defaults, hold_out=before.study.hold_out), before
+    rules = {name: getattr(before.study, name) for name in ("hold_out", "paired", "kept_defaults")}
+    return replace(study, **rules), before
 
 
 def prepare(out: Path, study: Study, choice: Choice, args: argparse.Namespace) -> tuple[Plan, list[str]]:

@@ -69,7 +69,6 @@ def metrics_of(found: list[FoundRun]) -> dict[str, Metric]:
     for stem in sorted(set(stems), key=lambda stem: (-stems.count(stem), stem)):
         possible[stem] = clean = Metric(stem, stem)
         further = further_metrics(clean, robustness=True)
-        further["shape-bias"] = Metric(f"{stem}, shape bias", stem, {}, ["shape_bias"], "shape_bias")
         for word, metric in stimulus_metrics(stem, {}).items():
             further[word] = replace(metric, title=f"{stem}, {metric.title.lower()}")
         possible |= {f"{stem}:{word}": metric for word, metric in further.items()}

@@ -28,12 +28,16 @@ class Comparison:
         return stats.seeds_needed(self.judgement.test, margin, stats.ALPHA / self.family)
 
 
-def test_or_reason(first: SeedValues, second: SeedValues) -> stats.Welch | str:
+def test_or_reason(first: SeedValues, second: SeedValues, paired: bool) -> stats.Difference | str:
     if changed := unlike(first, second):
         return f"they differ in {', '.join(changed)}"
     if min(len(first.values), len(second.values)) < 2:
         return "each side needs two seeds"
-    return stats.welch(first.values, second.values) or "the seeds do not vary"
+    if not paired:
+        return stats.welch(first.values, second.values) or "the seeds do not vary"
+    if len(first.by_seed.keys() & second.by_seed.keys()) < 2:
+        return "they need two seeds in common"
+    return stats.paired(first.by_seed, second.by_seed) or "the difference does not vary between seeds"
 
 
 def compare(results: Results, experiment: Experiment, margin: float) -> Iterator[Comparison]:
@@ -41,7 +45,7 @@ def compare(results: Results, experiment: Experiment, margin: float) -> Iterator
     pairs = experiment.pairs()
     for metric in results.plan.metrics_named(experiment.compared or experiment.metrics):
         scores = results.scores(experiment, metric)
-        tests = [test_or_reason(scores[a], scores[b]) for a, b in pairs]
+        tests = [test_or_reason(scores[a], scores[b], results.plan.study.paired) for a, b in pairs]
         judgements = stats.judge([None if isinstance(test, str) else test for test in tests], margin)
         for pair, test, judgement in zip(pairs, tests, judgements, strict=True):
             notes = [test] if isinstance(test, str) else []

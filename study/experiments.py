@@ -10,7 +10,7 @@ from pathlib import Path
 import presets
 from study.values import Values, read_values, settings_for
 from visual_curricula.machine.messages import UserError
-from visual_curricula.readers.splits import read_name
+from visual_curricula.readers.splits import role_in_name
 from visual_curricula.runfolder.settings import Config
 
 OWN = "own"  # the part of the report for experiments that are not the papers'
@@ -35,7 +35,7 @@ def safe_name(name: str) -> str:
 def dataset_name(folder: str) -> str:
     """The folder's own name, or for photos/train that of the folder above."""
     path = Path(folder)
-    return path.parent.name if read_name(path.name) == ("train", ()) and path.parent.name else path.name
+    return path.parent.name if role_in_name(path.name) == ("train", ()) and path.parent.name else path.name
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class Study:
     commands: list[str] = field(default_factory=list)  # that asked for it
     # A study keeps the rules that it began with.
     hold_out: bool = True
+    paired: bool = True  # whether conditions are compared seed by seed, or by Welch's test
     kept_defaults: dict[str, Values] = field(default_factory=dict)  # by learner, from an earlier release
 
     @cached_property
@@ -114,6 +115,7 @@ class Metric:
     script: str = "linear_eval"
     stands_in_for: str = ""  # the papers' data that the house replaces
     scale: float = 1  # to percent
+    optional: bool = False  # only some runs and tests give it, so it is shown once a result holds it
 
     @property
     def is_clean_accuracy(self) -> bool:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from study.experiments import Study
 from study.metrics import HOUSE_TESTS
-from study.values import Values
+from study import papers
 from visual_curricula.machine.messages import UserError
 
 
@@ -24,14 +24,27 @@ def named_tests(earlier: dict[str, str], typed: list[str]) -> dict[str, str]:
     return tests
 
 
-def require_labelled(values: Values) -> None:
+def check_tests(study: Study) -> None:
     """So that a folder which cannot be scored is found out before the training."""
+    from visual_curricula.evaluation import shape, stimuli
     from visual_curricula.readers.labelled import open_labelled_set
 
-    try:
-        open_labelled_set(Path(values["data"]), pattern=values["pattern"])
-    except UserError as error:
-        raise UserError(f"--test: {error}") from None
+    can_answer = "imagenet" in study.data  # whether a probe will classify the stimuli
+    for folder in (folder for folder in study.tests.values() if folder not in HOUSE_TESTS):
+        try:
+            classes = open_labelled_set(Path(folder), pattern=papers.folder_values(study, folder)["pattern"]).classes
+        except UserError as error:
+            raise UserError(f"--test: {error}") from None
+        can_answer |= shape.is_imagenet(classes) or sorted(map(str.lower, classes)) == list(shape.IMAGENET_CATEGORIES)
+    if "stimuli" in study.data:
+        shown = stimuli.read_stimuli(Path(study.data["stimuli"])).values()
+        if "observers" in study.data and not can_answer:
+            raise UserError(
+                "--observers are compared with a probe's answers: add --imagenet, or a --test with ImageNet's classes "
+                "or the stimuli's 16 categories"
+            )
+        if "observers" in study.data:
+            stimuli.read_observers(Path(study.data["observers"]), shown, list(shape.IMAGENET_CATEGORIES))
 
 
 def path_within(inner: Path, outer: Path) -> Path | None:
@@ -41,7 +54,7 @@ def path_within(inner: Path, outer: Path) -> Path | None:
 
 def needs_hold_out(data: Path, test: Path, pattern: str | None) -> bool:
     """Whether pretraining must leave out a third of `data`. Where that would not keep the test unseen, it refuses."""
-    from visual_curricula.readers.folders import entries, scan
+    from visual_curricula.readers.folders import scan, subfolders
     from visual_curricula.readers.labelled import open_labelled_set
     from visual_curricula.readers.splits import split_folders
 
@@ -49,7 +62,7 @@ def needs_hold_out(data: Path, test: Path, pattern: str | None) -> bool:
     if down_to_data is None and down_to_test is None:
         return False
     if down_to_data is not None:  # the usual layout, which needs no listing of what may be millions of files
-        splits = split_folders(f"{name}/" for name in entries(test)[1])
+        splits = split_folders(f"{name}/" for name in subfolders(test))
         trained = [name[:-1] for name, role in splits.items() if role == "train"]
         if trained and (not down_to_data.parts or down_to_data.parts[0] in trained):
             return False
@@ -57,7 +70,8 @@ def needs_hold_out(data: Path, test: Path, pattern: str | None) -> bool:
     def tested(folder: Path) -> set[Path]:
         return {folder / name for name, _ in open_labelled_set(folder, pattern=pattern).test}
 
-    test = data / down_to_test if down_to_test is not None else data.parents[len(down_to_data.parts) - 1]  # type: ignore[union-attr]
+    # Both are spelled from the data's path, so that their files can be compared by name.
+    test = data / (down_to_test or "") if down_to_data is None else [data, *data.parents][len(down_to_data.parts)]
     seen = tested(test) & {data / name for name in scan(data, pattern).names}
     try:
         if not seen or seen <= tested(data):

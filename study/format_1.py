@@ -19,7 +19,7 @@ def migrate(saved: dict[str, Any]) -> dict[str, Any]:
     # Its further seeds are trained as its first ones were.
     settings = [run["settings"] for run in saved["runs"].values()]
     kept_defaults = {each["learner"]: runs.defaults_kept(each, run_format=1) for each in settings}
-    study = saved["study"] | {"kept_defaults": kept_defaults, "hold_out": False}
+    study = saved["study"] | {"kept_defaults": kept_defaults, "hold_out": False, "paired": False}
 
     experiments = []
     for block in saved["blocks"]:

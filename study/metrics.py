@@ -16,7 +16,7 @@ def further_metrics(clean: Metric, robustness: bool) -> dict[str, Metric]:
     """The other numbers in the result of one linear probe, by the word that follows the test's name and a colon."""
     found = {
         "knn": replace(clean, title=f"{clean.title}, nearest neighbours", keys=["knn"]),
-        "own-head": replace(clean, title=f"{clean.title}, own head", keys=["own_head"]),
+        "own-head": replace(clean, title=f"{clean.title}, own head", keys=["own_head"], optional=True),
     }
     if robustness:
         tested = replace(clean, values=clean.values | {"robustness": True})
@@ -30,7 +30,8 @@ def further_metrics(clean: Metric, robustness: bool) -> dict[str, Metric]:
 def stimulus_metrics(result: str, values: dict) -> dict[str, Metric]:
     triplets = Metric("Shape triplets", result, values, ["triplets"], "shape_bias")
     consistency = replace(triplets, title="Error consistency", keys=["error_consistency", "model"], scale=100)
-    return {"triplets": triplets, "error-consistency": consistency}
+    shape_bias = replace(triplets, title="Shape bias", keys=["shape_bias"], optional=True)
+    return {"triplets": triplets, "error-consistency": consistency, "shape-bias": shape_bias}
 
 
 def catalogue(study: Study) -> dict[str, Metric]:
@@ -67,6 +68,7 @@ def names_for(study: Study, experiment: Experiment, known: dict[str, Metric]) ->
         if "imagenet" in study.data and "imagenet" not in names:
             names.append("imagenet")  # its probe classifies the stimuli
         names += ["triplets", "error-consistency"] if "observers" in study.data else ["triplets"]
+        names.append("shape-bias")
     for name in list(names):
         of_clips = is_video or known[name].values.get("house") == "clips"
         further = [f"{name}:{word}" for word in words if f"{name}:{word}" in known]

@@ -12,11 +12,11 @@ from typing import Any
 from study.experiments import DIET, ENCODER, ORDERING, UNTRAINED, Condition, Experiment, Metric
 from study.inputs import Inputs
 from study.plan import Plan, PlannedRun, failure_file, read_plan, run_folder
+from visual_curricula.machine.digests import file_digest
 from visual_curricula.machine.disk import read_json
 from visual_curricula.machine.messages import UserError
 from visual_curricula.runfolder import runs
 from visual_curricula.runfolder.identity import Trace, changed_parts
-from visual_curricula.machine.digests import file_digest
 from visual_curricula.runfolder.settings import Protocol, differences, from_plain, plain
 
 PROTOCOL_DEFAULTS = plain(Protocol(""))  # a setting that is newer than a score counts as having had its default

@@ -1,7 +1,7 @@
-"""Differences between conditions: Welch's test, two one-sided tests and Holm's correction. A seed is the unit."""
+"""Differences between conditions: t tests, two one-sided tests and Holm's correction. A seed is the unit."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import exp, lgamma, log, pi, sqrt, tan
@@ -53,12 +53,15 @@ def mean_and_error(values: Sequence[float]) -> tuple[float, float | None]:
 
 
 @dataclass(frozen=True)
-class Welch:
-    """The first group's mean less the second's."""
+class Difference:
+    """The first condition's mean less the second's, with the spread that it is judged by.
+
+    That is of the two conditions for Welch's test. For the paired test it is of one group, the seeds' differences.
+    """
 
     difference: float
-    variances: tuple[float, float]
-    counts: tuple[int, int]
+    variances: tuple[float, ...]
+    counts: tuple[int, ...]
 
     @property
     def error(self) -> float:
@@ -81,11 +84,20 @@ class Welch:
         return t_tail((margin - abs(self.difference)) / self.error, self.df)
 
 
-def welch(first: Sequence[float], second: Sequence[float]) -> Welch | None:
+def welch(first: Sequence[float], second: Sequence[float]) -> Difference | None:
     """None where there is no spread to judge by: a single seed, or seeds that all agree."""
     if min(len(first), len(second)) < 2:
         return None
-    test = Welch(fmean(first) - fmean(second), (variance(first), variance(second)), (len(first), len(second)))
+    test = Difference(fmean(first) - fmean(second), (variance(first), variance(second)), (len(first), len(second)))
+    return test if test.error > NO_SPREAD else None
+
+
+def paired(first: Mapping[int, float], second: Mapping[int, float]) -> Difference | None:
+    """Over the seeds that both have. None where fewer than two do, or their differences all agree."""
+    differences = [first[seed] - second[seed] for seed in first if seed in second]
+    if len(differences) < 2:
+        return None
+    test = Difference(fmean(differences), (variance(differences),), (len(differences),))
     return test if test.error > NO_SPREAD else None
 
 
@@ -96,11 +108,11 @@ def holm(ps: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def seeds_needed(test: Welch, margin: float, alpha: float) -> int | None:
+def seeds_needed(test: Difference, margin: float, alpha: float) -> int | None:
     """Seeds a condition that give either test its POWER, were the measured difference and spread the true ones."""
 
     def enough(n: int) -> bool:
-        future = Welch(test.difference, test.variances, (n, n))
+        future = Difference(test.difference, test.variances, (n,) * len(test.counts))
         size, df = abs(future.difference), round(future.df)
 
         def beyond(distance: float, tail: float) -> float:
@@ -116,7 +128,7 @@ def seeds_needed(test: Welch, margin: float, alpha: float) -> int | None:
 
 @dataclass(frozen=True)
 class Judgement:
-    test: Welch
+    test: Difference
     p: float  # both are Holm-corrected
     p_equivalent: float
 
@@ -127,7 +139,7 @@ class Judgement:
         return " and ".join(found) or "undecided"
 
 
-def judge(family: Sequence[Welch | None], margin: float) -> list[Judgement | None]:
+def judge(family: Sequence[Difference | None], margin: float) -> list[Judgement | None]:
     """A test that cannot be made yet still counts in the family, so that a half-done study is no easier."""
     differ = holm([test.p if test else 1.0 for test in family])
     agree = holm([test.p_equivalent(margin) if test else 1.0 for test in family])

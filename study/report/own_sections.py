@@ -18,7 +18,7 @@ def differences_figure(name: str, title: str, comparisons: Sequence[Comparison],
     groups: dict[tuple[str, str], list[Interval]] = {}
     for one in comparisons:
         test = one.judgement.test if one.judgement else None
-        interval = Interval(" − ".join(one.pair), one.verdict, test and (test.difference, *test.interval()))
+        interval = Interval(" − ".join(one.pair), one.verdict, (test.difference, *test.interval()) if test else None)
         groups.setdefault((wording.title(one.experiment), one.metric.title), []).append(interval)
     panels = [
         charts.intervals(runs, f"{metric}: difference in points", rows, margin)

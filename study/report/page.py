@@ -62,11 +62,11 @@ th { vertical-align: bottom; border-bottom: 1.5px solid #1d2329 } .starts td { b
 
 
 def without_unmeasured(results: Results) -> Results:
-    """A supervised run's own head can be scored only on a test with its classes, which shows once it is scored."""
+    """For example, a supervised run's own head can be scored only on a test that has its classes."""
 
     def is_shown(name: str) -> bool:
         metric = results.plan.metrics[name]
-        if "own_head" not in metric.keys or name == results.plan.study.primary:
+        if not metric.optional or name == results.plan.study.primary:
             return True
         return any(not isinstance(read_score(run, metric, None)[0], str) for run in results.runs.values())
 
@@ -79,15 +79,16 @@ def warnings(results: Results) -> Iterator[str]:
     if "smoke" in results.plan.study.preset:
         yield answer.SMOKE
     if faults := sum(bool(run.fault or run.reason or run.collapsed) for run in results.runs.values()):
-        yield f"{faults} of the {len(results.runs)} runs are missing, unfinished, failed or collapsed: see the report's last table."
+        yield f"{faults} of the {len(results.runs)} runs are missing, unfinished, failed or collapsed."
     unchecked = sum(run.unchecked for run in results.runs.values())
     if results.by_hand:
         yield (
             "These runs were started by hand. Runs are averaged only if their code and data agree, but nothing shows "
-            "that today's code and data would give these scores, or that runs with different settings had the same code."
+            "that today's code and data would give these scores, or that runs with different settings "
+            "had the same code."
         )
         if unchecked:
-            yield f"{unchecked} of the runs are marked unchecked: their curriculum has been edited since, or they are of format 1."
+            yield f"{unchecked} are marked unchecked: their curriculum was edited since, or they are of format 1."
     elif unchecked:
         yield (
             f"{unchecked} of the runs are marked unchecked: their code, data or files have changed or moved since "
@@ -117,7 +118,8 @@ def opening(results: Results, paragraphs: list[list[str]], margin: float) -> str
     meanings = "; ".join(f"<b>{role}</b> {meaning}" for role, meaning in MEANINGS.items() if role in roles)
     lines.append(f'<p class="note">{escape(" ".join(about))} {meanings and meanings + "."}</p>')
     lines.append(
-        f'<p class="note">A score is <b>better</b> or <b>worse</b> (higher or lower) at a corrected p below {stats.ALPHA}, '
+        f'<p class="note">A score is <b>better</b> or <b>worse</b> (higher or lower) at a corrected p '
+        f"below {stats.ALPHA}, "
         f"<b>equivalent</b> when the difference is shown to lie within ±{margin:g} points, and otherwise "
         f"<b>undecided</b>, which is no evidence that there is no effect. {wording.INTERVALS}</p>"
     )
@@ -173,7 +175,8 @@ def files_of(results: Results, margin: float, embed_frames: bool) -> dict[str, s
         *(f"<pre>{escape(each)}</pre>" for each in commands),
     ]
     page += [
-        '<p class="note">Beside this page, figures/ has each figure as SVG, and tables/ each table as CSV, Markdown and LaTeX.</p>',
+        '<p class="note">Beside this page, figures/ has each figure as SVG, '
+        'and tables/ each table as CSV, Markdown and LaTeX.</p>',
         item_html(faults),
     ]
 

@@ -67,7 +67,7 @@ def comparison_row(comparison: Comparison, margin: float) -> list[Cell]:
         *map(Value, (test.difference, *test.interval())),
         *map(p_value, (test.p, judgement.p, judgement.p_equivalent)),
     ]
-    return [*row, judgement.verdict, *numbers, "{} and {}".format(*test.counts), needed, comparison.note]
+    return [*row, judgement.verdict, *numbers, " and ".join(map(str, test.counts)), needed, comparison.note]
 
 
 def comparisons_table(
@@ -77,7 +77,8 @@ def comparisons_table(
     header += ["p of equivalence, Holm", "Seeds", "Seeds needed", "Note"]
     counts = Counter(comparison.verdict for comparison in comparisons)
     notes = [
-        f"By {wording.test_name(results.plan.study)}, in points; equivalence within ±{margin:g}. The intervals are not corrected. {wording.INTERVALS}",
+        f"By {wording.test_name(results.plan.study)}, in points; equivalence within ±{margin:g}.",
+        f"The intervals are not corrected. {wording.INTERVALS}",
         *wording.caveats(results.plan, [comparison.experiment for comparison in comparisons]),
     ]
     title = f"{title}, comparisons: " + ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))

@@ -52,7 +52,7 @@ def listed(words: Sequence[str]) -> str:
 
 
 def test_name(study: Study) -> str:
-    return "Welch's t test over seeds"
+    return "a t test paired by seed" if study.paired else "Welch's t test over seeds"
 
 
 def learner(experiment: Experiment) -> str:
