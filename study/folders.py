@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from study import papers
 from study.experiments import Study
 from study.metrics import HOUSE_TESTS
-from study import papers
 from visual_curricula.machine.messages import UserError
 
 

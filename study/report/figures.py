@@ -21,7 +21,10 @@ SEEN: dict[str, tuple[str, Reading]] = {
     "speed": ("Spacing of the frames drawn", itemgetter("spacing")),
     "lightings": ("Lightings drawn", lambda line: sum(share > 0 for share in line["lightings"].values())),
     "edges": ("Mean edge ratio drawn", itemgetter("edge_ratio")),
-    "half": ("Share drawn from the complex half", lambda line: line["subsets"].get("complex", 0) + line["subsets"].get("all", 0) / 2),
+    "half": (
+        "Share drawn from the complex half",
+        lambda line: line["subsets"].get("complex", 0) + line["subsets"].get("all", 0) / 2,
+    ),
     "people": ("Age group drawn (mixed 1.5; adults 3)", lambda line: age_group_drawn(line["subsets"])),
     "share": ("Share of the batch learned from", lambda line: line.get("share", 1)),
 }
@@ -114,7 +117,10 @@ def seen_panels(results: Results, experiment: Experiment) -> list[Panel]:
     """The measure of each factor that the curriculum sets."""
     changed = {name for label in experiment.trained for name in results.planned(experiment, label).factors}
     if "subset" in changed:
-        by_edges = all(results.planned(experiment, each).settings.get("complexity_by", "edges") == "edges" for each in experiment.trained)
+        by_edges = all(
+            results.planned(experiment, each).settings.get("complexity_by", "edges") == "edges"
+            for each in experiment.trained
+        )
         changed.add("people" if "age" in experiment.curriculum.split("+") else "edges" if by_edges else "half")
     readings = [SEEN[name] for name in SEEN if name in changed]
     for factor in pixel_factors(Setting):

@@ -176,7 +176,7 @@ def files_of(results: Results, margin: float, embed_frames: bool) -> dict[str, s
     ]
     page += [
         '<p class="note">Beside this page, figures/ has each figure as SVG, '
-        'and tables/ each table as CSV, Markdown and LaTeX.</p>',
+        "and tables/ each table as CSV, Markdown and LaTeX.</p>",
         item_html(faults),
     ]
 
