@@ -36,15 +36,16 @@ def check_tests(study: Study) -> None:
         except UserError as error:
             raise UserError(f"--test: {error}") from None
         can_answer |= shape.is_imagenet(classes) or sorted(map(str.lower, classes)) == list(shape.IMAGENET_CATEGORIES)
-    if "stimuli" in study.data:
-        shown = stimuli.read_stimuli(Path(study.data["stimuli"])).values()
-        if "observers" in study.data and not can_answer:
-            raise UserError(
-                "--observers are compared with a probe's answers: add --imagenet, or a --test with ImageNet's classes "
-                "or the stimuli's 16 categories"
-            )
-        if "observers" in study.data:
-            stimuli.read_observers(Path(study.data["observers"]), shown, list(shape.IMAGENET_CATEGORIES))
+    if "stimuli" not in study.data:
+        return
+    shown = list(stimuli.read_stimuli(Path(study.data["stimuli"])).values())
+    probe = "add --imagenet, or a --test with ImageNet's classes or the stimuli's 16 categories"
+    if not can_answer and "observers" in study.data:
+        raise UserError(f"--observers are compared with a probe's answers: {probe}")
+    if not can_answer and not shape.triplets_among(shown):
+        raise UserError(f"--stimuli hold no triplet such as cat1-dog2, cat1-oven3 and car4-dog2: give more, or {probe}")
+    if "observers" in study.data:
+        stimuli.read_observers(Path(study.data["observers"]), shown, list(shape.IMAGENET_CATEGORIES))
 
 
 def path_within(inner: Path, outer: Path) -> Path | None:

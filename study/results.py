@@ -102,6 +102,8 @@ def read_run(folder: Path, planned: PlannedRun, versions: Versions, checked: boo
         scores = {path.stem: _score(path) for path in (folder / "eval").glob("*.json")}
         for score in scores.values():
             if score and "code" in score:
+                if tests := score["code"].get("robustness"):
+                    score["robustness code"] = tests["factors"], versions.of({"views": tests["views"]})
                 score["code"] = versions.of(score["code"]["trace"])
         outdated = frozenset() if checked else outdated_scores(folder, scores)
     except (UserError, KeyError, TypeError) as error:
@@ -144,7 +146,7 @@ def unlike(first: SeedValues, second: SeedValues) -> list[str]:
     if meant & {*READING}:
         explained |= {"classes", "rotate", "cache_encoding", *(name for name in changed if name.startswith("data ("))}
     if meant & {*ENCODER}:
-        explained |= {"test data", "protocol", "code in evaluation"}
+        explained |= {"test data", "protocol", "code in evaluation", "code of the corruptions"}
     return [name for name in changed if name not in explained]
 
 
@@ -264,6 +266,8 @@ def read_score(run: Run, metric: Metric, epoch: int | None) -> tuple[float | str
         value = number_at(score, metric.keys)
         facts = {"test data": score["task"]["fingerprint"], "protocol": PROTOCOL_DEFAULTS | score["protocol"]}
         facts |= {f"{part} in evaluation": score[part] for part in ("precision", "code") if part in score}
+        if metric.keys[0] == "robustness":
+            facts["code of the corruptions"] = score.get("robustness code")
         facts["leaked"] = score.get("overlap", {}).get("leaked", False)
         return "undefined" if value is None else metric.scale * value, facts
     except (KeyError, TypeError, ValueError):

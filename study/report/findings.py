@@ -91,6 +91,8 @@ def _rows(results: Results, finding: Finding, comparisons: Sequence[Comparison],
 
 def outcomes(results: Results, comparisons: Sequence[Comparison], margin: float) -> Counter[str]:
     """How often we agree with a finding, disagree, or cannot decide."""
+    if not results.experiments("2", "3"):
+        return Counter()
     table = findings_table(results, comparisons, margin)
     return Counter(str(row[table.header.index("Ours")]) for row in table.rows)
 

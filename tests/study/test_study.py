@@ -32,7 +32,7 @@ SLICE = ["--preset", "smoke", "--tables", "fig7a", "--seeds", "1"]
 
 
 def cells(planned, experiment_id):
-    (experiment,) = (each for each in planned.experiments if each.id == experiment_id)
+    (experiment,) = (each for each in planned.experiments if each.id.startswith(experiment_id))
     return {label: condition.runs for label, condition in experiment.conditions.items()}
 
 
@@ -116,10 +116,10 @@ def test_a_new_curriculum_or_learner_joins_by_its_name(monkeypatch):
     monkeypatch.setitem(curricula.CURRICULA, "hop", lambda epoch, cfg: curricula.Setting(speed=1 + epoch // 4 * 2))
     monkeypatch.setitem(presets.PAPER, "mine", presets.PAPER["moco"])
     planned, order = plan.make_plan(Study("smoke"), Choice(1, curricula=["hop"]))
-    assert [experiment.id for experiment in planned.experiments] == ["own/moco/hop/"] and len(order) == 5
+    assert [experiment.id for experiment in planned.experiments] == ["own/moco/hop//house"] and len(order) == 5
     assert len(plan.make_plan(Study("smoke"), Choice(1, learners=["mine"]))[0].experiments) == 4
     assert [b.id for b in plan.make_plan(Study("smoke"), Choice(1, [], ["videomae"], ["blur"]))[0].experiments] == [
-        "own/videomae/blur/"
+        "own/videomae/blur//house"
     ]
 
 
@@ -164,7 +164,7 @@ def test_the_stored_plan_gives_each_runs_flags_once_for_use_by_hand(tmp_path):
     ("flags", "message"),
     [
         (["--house", "nowhere"], "is not a folder"),
-        (["--stimuli", "."], "add --imagenet"),
+        (["--observers", "."], "add --stimuli"),
         (["--flags", "--seed 4"], "the study sets --seed"),
         (["--flags", "--epochs many"], "--epochs: must be a whole number"),
         (["--flags", "mocco: --lr 1"], "LEARNER: --FLAG"),

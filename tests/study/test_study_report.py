@@ -2,26 +2,23 @@
 
 import csv
 import html
-import json
 import re
 import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
+from made_up import NASTY, change, fabricate, made_up_runs_count_as_checked, rows, usual_line  # noqa: F401
 
 from study import plan
-from study.experiments import Choice, Study
-from study.inputs import Inputs
+from study.experiments import Choice
 from study.report import charts, page, published, tables
 from study.report.page import write_report
 from study.report.paper_tables import convergence, stage_drop
 from study.report.tables import Table, Value
-from visual_curricula.machine.disk import read_json
 
 LEVELS = {"dev": 50, "anti": 40, "early": 50.5, "late": 50, "shuffled": 49}
 SPREADS = {"early": 0.01, "late": 0.01, "shuffled": 5}
-NASTY = '=1+1;@A1 <script>alert("x")</script> & \\input{/x} $5_%#|[a](b)\n\x07'
 
 
 def usual_score(settings, name, epoch):
@@ -33,65 +30,9 @@ def usual_score(settings, name, epoch):
     )
 
 
-def usual_line(settings, epoch):
-    seen = {"sharpness": 9, "spacing": 1, "edge_ratio": 0.1, "lightings": {"default": 1}, "subsets": {"all": 1}}
-    loss = 10 - epoch / 4 + settings["seed"] / 100
-    return {"epoch": epoch, "step": epoch + 1, "loss": loss, "feature_std": 0.5, **seen}
-
-
-def fabricate(out, choice, study=None, score=usual_score, line=usual_line):
-    planned, _ = plan.make_plan(study or Study("smoke"), choice)
-    plan.write_plan(out, planned)
-    for name, run in planned.runs.items():
-        folder, settings = plan.run_folder(out, name), run.settings
-        (folder / "eval").mkdir(parents=True)
-        (folder / "backbone.pt").touch()
-        code = {"trace": {"encoder": [1], "optimiser": [1], "losses": [1], "updates": [1], "views": [1]}}
-        more = {
-            "format": 2,
-            "code": code,
-            "schedule": run.schedule,
-            "data": {"fingerprint": {"frames": "f"}},
-            "machine": {"precision": "float32"},
-        }
-        (folder / "config.json").write_text(json.dumps(settings | more))
-        (folder / "log.jsonl").write_text(
-            "".join(json.dumps(line(settings, e)) + "\n" for e in range(settings["epochs"]))
-        )
-        scored = [(metric, epoch) for metric in run.metrics for epoch in [None, *run.kept]] + [
-            (t, 0) for t in run.untrained
-        ]
-        for metric, epoch in scored:
-            file = planned.metrics[metric].file_stem(epoch)
-            value = score(settings, file, settings["epochs"] if epoch is None else epoch)
-            result = {
-                "top1": value,
-                "shape_bias": value / 2,
-                "retrieval": {k: value + int(k) for k in ("1", "5", "10")},
-            }
-            result |= {"task": {"fingerprint": "t"}, "protocol": {"name": "quick"}}
-            (folder / "eval" / f"{file}.json").write_text(json.dumps(result))
-    return out
-
-
-@pytest.fixture(autouse=True)
-def made_up_runs_count_as_checked(monkeypatch):
-    monkeypatch.setattr(Inputs, "is_checked", lambda inputs, job: not plan.failure_file(inputs.out, job).exists())
-
-
 @pytest.fixture
 def out(tmp_path):
-    return fabricate(tmp_path, Choice(3, ["3"], ["moco"]))
-
-
-def rows(out, name, **wanted):
-    write_report(out)
-    with (out / "tables" / f"{name}.csv").open() as file:
-        return [row for row in csv.DictReader(file) if all(row[key] == value for key, value in wanted.items())]
-
-
-def change(path, **values):
-    path.write_text(json.dumps(read_json(path) | values))
+    return fabricate(tmp_path, Choice(3, ["3"], ["moco"]), usual_score)
 
 
 def run(out, mode, seed):
@@ -223,7 +164,7 @@ def test_convergence_starts_where_the_queue_has_filled(tmp_path):
     def line(settings, epoch):
         return usual_line(settings, epoch) | ({"loss": 0} if epoch == 0 else {})
 
-    (row,) = rows(fabricate(tmp_path, Choice(2, ["3"], ["moco"]), line=line), "table-6")
+    (row,) = rows(fabricate(tmp_path, Choice(2, ["3"], ["moco"]), usual_score, line=line), "table-6")
     assert float(row["dev"]) == pytest.approx(100 / 10)
 
 
@@ -239,7 +180,7 @@ def test_the_papers_tables_agree_with_the_differences_in_its_text():
 
 
 def test_the_whole_grid_gives_every_table_and_figure_and_reads_each_stage(tmp_path):
-    fabricate(tmp_path, Choice(2))
+    fabricate(tmp_path, Choice(2), usual_score)
     table = {(row["Stage"], row["Curriculum"]): row for row in rows(tmp_path, "table-S2")}
     assert [float(table[stage, "anti"]["Top-5 (%)"]) for stage in "123"] == pytest.approx([36.95, 40.95, 44.95])
     assert (table["3", "dev"]["Paper: Top-1 (%)"], table["0", "untrained"]["Top-1 (%)"]) == ("24.19", "21.0")

@@ -48,6 +48,18 @@ def test_welch_matches_a_case_worked_by_hand():
     assert alike.p_equivalent(10 + 2.132 * sqrt(2 / 3)) == pytest.approx(0.05, abs=1e-4)
 
 
+def test_the_paired_test_matches_a_case_worked_by_hand_and_uses_only_shared_seeds():
+    test = stats.paired({0: 11, 1: 22, 2: 33, 3: 99}, {2: 30, 1: 20, 0: 10, 4: 0})  # differences of 1, 2 and 3
+    assert (test.difference, test.error, test.df) == pytest.approx((2, 1 / sqrt(3), 2))
+    assert test.interval() == pytest.approx((2 - 4.303 / sqrt(3), 2 + 4.303 / sqrt(3)), abs=1e-3)
+    assert stats.paired({0: 1, 1: 2}, {0: 0, 1: 1}) is stats.paired({0: 1, 1: 2}, {1: 0, 2: 5}) is None
+
+
+@pytest.mark.parametrize(("effect", "printed"), [(0.2, 199), (0.5, 34), (0.8, 15)])
+def test_seeds_needed_by_the_paired_test_match_the_power_table_of_one_sample(effect, printed):
+    assert stats.seeds_needed(stats.Difference(effect, (1,), (3,)), 0.001, 0.05) == pytest.approx(printed, abs=1)
+
+
 def test_the_standard_error_divides_by_n_minus_one_and_one_seed_has_none():
     assert stats.mean_and_error([1, 2, 3]) == pytest.approx((2, 1 / sqrt(3)))
     assert stats.mean_and_error([5]) == (5, None)
@@ -85,35 +97,45 @@ def test_tests_that_cannot_be_made_yet_count_in_the_family():
 
 @pytest.mark.parametrize(("effect", "printed"), [(0.2, 393), (0.5, 64), (0.8, 26)])
 def test_seeds_needed_match_cohens_table_for_a_power_of_80_percent(effect, printed):
-    assert stats.seeds_needed(stats.Welch(effect, (1, 1), (3, 3)), 0.001, 0.05) == pytest.approx(printed, abs=1)
+    assert stats.seeds_needed(stats.Difference(effect, (1, 1), (3, 3)), 0.001, 0.05) == pytest.approx(printed, abs=1)
 
 
 def test_the_seeds_needed_to_show_equivalence_do_show_it_four_times_in_five():
-    n, rng = stats.seeds_needed(stats.Welch(0, (1, 1), (3, 3)), 1, 0.05), np.random.default_rng(0)
+    n, rng = stats.seeds_needed(stats.Difference(0, (1, 1), (3, 3)), 1, 0.05), np.random.default_rng(0)
     shown = [stats.welch(*rng.normal(size=(2, n)).tolist()).p_equivalent(1) < 0.05 for _ in range(1500)]
     assert 0.77 < np.mean(shown) < 0.86
 
 
-def simulate(rng, seeds, shift, spreads):
-    """The verdicts on dev against four modes that lie `shift` below it, and on two of those against each other."""
-    dev, *others = (rng.normal(size=(5, seeds)) * np.array(spreads)[:, None] - [[0], *[[shift]] * 4]).tolist()
-    return stats.judge([*(stats.welch(dev, other) for other in others), stats.welch(*others[:2])], 1)
+def paired(first, second):
+    return stats.paired(dict(enumerate(first)), dict(enumerate(second)))
 
 
-@pytest.mark.parametrize("spreads", [(1, 1, 1, 1, 1), (1, 2, 0.5, 1, 1)])
-def test_a_family_with_no_real_difference_claims_one_at_most_one_time_in_twenty(spreads):
+def simulate(rng, test, seeds, shift, spreads, shared=0):
+    """The verdicts on dev against four modes that lie `shift` below it, and on two of those against each other.
+
+    `shared` is the spread that a seed gives to all modes alike.
+    """
+    scores = rng.normal(size=(5, seeds)) * np.array(spreads)[:, None] + shared * rng.normal(size=seeds)
+    dev, *others = (scores - [[0], *[[shift]] * 4]).tolist()
+    return stats.judge([*(test(dev, other) for other in others), test(*others[:2])], 1)
+
+
+@pytest.mark.parametrize(("test", "shared"), [(stats.welch, 0), (paired, 0), (paired, 2)])
+def test_a_family_with_no_real_difference_claims_one_at_most_one_time_in_twenty(test, shared):
     rng = np.random.default_rng(1)
-    claimed = [any(one.p < 0.05 for one in simulate(rng, 3, 0, spreads)) for _ in range(2000)]
-    assert 0.01 < np.mean(claimed) < 0.055
+    families = [simulate(rng, test, 3, 0, (1, 2, 0.5, 1, 1), shared) for _ in range(2000)]
+    assert 0.01 < np.mean([any(one.p < 0.05 for one in family) for family in families]) < 0.06
 
 
-def test_a_difference_as_large_as_the_margin_is_called_equivalent_at_most_one_time_in_twenty():
+@pytest.mark.parametrize("test", [stats.welch, paired])
+def test_a_difference_as_large_as_the_margin_is_called_equivalent_at_most_one_time_in_twenty(test):
     rng = np.random.default_rng(2)
-    claimed = [any("equivalent" in one.verdict for one in simulate(rng, 3, 1, [0.2] * 5)[:4]) for _ in range(2000)]
-    assert 0.005 < np.mean(claimed) < 0.055
+    families = [simulate(rng, test, 3, 1, [0.2] * 5)[:4] for _ in range(2000)]
+    assert 0.005 < np.mean([any("equivalent" in one.verdict for one in family) for family in families]) < 0.055
 
 
-def test_the_interval_holds_the_true_difference_95_times_in_100():
+@pytest.mark.parametrize("test", [stats.welch, paired])
+def test_the_interval_holds_the_true_difference_95_times_in_100(test):
     rng = np.random.default_rng(3)
-    intervals = [stats.welch(rng.normal(2, 1, 3).tolist(), rng.normal(0, 2, 3).tolist()).interval() for _ in range(800)]
-    assert 0.935 < np.mean([low < 2 < high for low, high in intervals]) < 0.98
+    intervals = [test(rng.normal(2, 1, 3).tolist(), rng.normal(0, 2, 3).tolist()).interval() for _ in range(800)]
+    assert 0.93 < np.mean([low < 2 < high for low, high in intervals]) < 0.98

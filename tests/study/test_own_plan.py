@@ -1,0 +1,176 @@
+"""What the flags of an experiment of one's own plan, refuse and run."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from conftest import save_photos
+
+import curricula
+from study import plan
+from study.__main__ import main
+from study.estimate import convolutional
+from visual_curricula.machine.messages import UserError
+from visual_curricula.runfolder import runs
+
+
+@pytest.fixture(autouse=True)
+def photos(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_photos(tmp_path / "photos", {"train": 8, "val": 4})
+
+
+def planned(flags, data="--data photos/train --test photos"):
+    main(shlex.split(f"--preset smoke --out out --list {data} {flags}"))
+    return plan.read_plan(Path("out"))
+
+
+def test_with_data_it_plans_that_experiment_beside_ordinary_training_and_none_of_the_papers():
+    found = planned("--learners simclr --curricula blur+colour --modes dev mixed --seeds 1")
+    assert list(found.runs) == [
+        f"photos-simclr-{name}-seed0" for name in ("ordinary", "blur_colour-dev", "blur_colour-mixed")
+    ]
+    (experiment,) = found.experiments
+    assert experiment.pairs() == [("dev", "ordinary"), ("mixed", "ordinary"), ("dev", "mixed")] and not found.surveys
+    assert experiment.conditions["untrained"].runs == ["photos-simclr-ordinary-seed0"]
+    recipes = [run.settings | {"curriculum": "", "mode": ""} for run in found.runs.values()]
+    assert recipes[0] == recipes[1] == recipes[2]
+
+
+def test_conditions_that_are_the_same_run_are_trained_and_compared_once():
+    found = planned("--curricula blur colour complexity --modes dev late --seeds 1")
+    blur, _, complexity = found.experiments
+    assert blur.repeats() == {"late": "ordinary"} and blur.pairs() == [("dev", "ordinary")]
+    assert complexity.repeats() == {}  # its last setting is half of the data
+    assert sum(run.settings["curriculum"] == "none" for run in found.runs.values()) == 1
+
+
+def test_runs_that_differ_only_in_their_shuffling_or_their_data_are_not_taken_for_one():
+    save_photos(Path("more"), {".": 4}, seed=1)
+    found = planned("--curricula colour --modes dev shuffled mixed --vary data photos/train more --seeds 1")
+    assert len(found.runs) == 2 * 4
+
+
+def test_several_varied_flags_cross_and_the_baselines_take_only_those_that_concern_them():
+    vary = "--vary window '0 0.5' '0.5 1' --vary lr 0.1 0.2 --vary image-size 16 32"
+    found = planned(f"--curricula colour --modes early {vary} --seeds 1")
+    (experiment,) = found.experiments
+    roles = [condition.role for condition in experiment.conditions.values()]
+    assert [roles.count(role) for role in ("ordinary", "early", "untrained")] == [4, 8, 2] and len(found.runs) == 12
+    label = "early, window 0.5 1, lr 0.2, image-size 16"
+    settings = found.runs[experiment.conditions[label].runs[0]].settings
+    assert (settings["window"], settings["lr"], settings["image_size"]) == ([0.5, 1], 0.2, 16)
+    assert [b for a, b in experiment.pairs() if a == label] == [
+        "ordinary, lr 0.2, image-size 16",
+        "early, window 0 0.5, lr 0.2, image-size 16",
+        "early, window 0.5 1, lr 0.1, image-size 16",
+    ]
+    for size in (16, 32):
+        assert found.runs[experiment.conditions[f"untrained, image-size {size}"].runs[0]].settings["image_size"] == size
+
+
+def test_a_switch_is_varied_by_off_and_on():
+    found = planned("--vary cos off on --seeds 1")
+    assert [run.settings["cos"] for run in found.runs.values()] == [False, True]
+
+
+def test_a_window_for_all_runs_leaves_ordinary_training_whole():
+    found = planned("--curricula colour --modes dev --flags '--window 0 0.75' --seeds 1")
+    assert [run.settings["window"] for run in found.runs.values()] == [None, [0, 0.75]]
+
+
+def test_later_calls_add_modes_seeds_and_tests_and_keep_the_primary_score():
+    first = planned("--curricula colour --modes dev --seeds 2 --primary photos:knn")
+    second = planned("--curricula colour --modes anti --seeds 1", "--data photos/train --test house:cues")
+    (experiment,) = second.experiments
+    seeds = {label: len(condition.runs) for label, condition in experiment.conditions.items()}
+    assert seeds == {"ordinary": 2, "dev": 2, "anti": 1, "untrained": 2} and first.runs.keys() < second.runs.keys()
+    assert list(second.study.tests) == ["photos", "house:cues"] and second.study.primary == "test photos:knn"
+
+
+def test_a_test_joins_the_papers_tables_and_two_folders_of_one_name_stay_apart():
+    save_photos(Path("other/photos"), {"train": 2, "val": 1})
+    found = planned("--tables 3 --learners moco --robustness", "--test photos other/photos")
+    metrics = found.metrics_named(found.experiments[0].metrics)
+    assert {"House cues", "photos", "other/photos", "photos, corrupted"} < {metric.title for metric in metrics}
+    assert len({metric.result for metric in metrics}) == 5
+
+
+def test_a_curriculum_that_cannot_be_mixed_is_shuffled_in_its_place():
+    assert "shuffled" in planned("--curricula complexity --modes dev mixed").experiments[0].conditions
+
+
+@pytest.mark.parametrize(
+    ("data", "test", "held_out"),
+    [
+        ("flat/images", "flat/images", True),
+        ("link", "flat/../flat/images/", True),
+        ("flat/images", "flat", True),
+        ("photos/train", "photos/train", True),
+        ("photos/train", "photos", False),
+        ("photos", "photos", False),
+        ("flat", "photos", False),
+    ],
+)
+def test_a_third_is_held_out_just_where_training_would_see_the_test_images(data, test, held_out):
+    Path("link").symlink_to(save_photos(Path("flat/images"), {".": 9}))
+    found = planned("--curricula colour", f"--data {data} --test {test}")
+    assert {run.settings["hold_out"] for run in found.runs.values()} == {held_out}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--data photos/train --curricula blur", "--data needs a --test"),
+        ("--data photos/train --test photos", "add --curricula or --vary"),
+        ("--data photos/val --test photos --curricula blur", "would show the model test images"),
+        ("--data photos/train/blocks4 --test photos/train --curricula blur", "would show the model test images"),
+        ("--test nowhere", "neither a folder nor"),
+        ("--test photos/train/blocks4", "--test: .* outside any class folder"),
+        ("--curricula blurr", "there is no curriculum 'blurr'"),
+        ("--modes dev", "add --curricula"),
+        ("--vary learning 1 2", "has no flag --learning"),
+        ("--vary lr 0.1", "two or more values"),
+        ("--vary lr 0.1 fast", "must be a number"),
+        ("--vary cos yes no", "off on"),
+        ("--vary mode dev anti", "use --modes"),
+        ("--vary workers 1 2", "cannot vary it"),
+        ("--vary window '0 0.5' '0.5 1'", "needs --curricula"),
+        ("--curricula blur --vary pace-by easy hard", "changes nothing under blur"),
+        ("--curricula blur --vary window '0 0.1' '0 1'", "dev, window 0 0.1: within --window"),
+        ("--curricula colour --modes dev --test photos --primary photos:blur", "which are: photos, photos:knn"),
+    ],
+)
+def test_bad_flags_are_refused_before_any_work(flags, message):
+    with pytest.raises(UserError, match=message):
+        planned(flags, "")
+    assert not list(Path().glob("out/[!.]*"))
+
+
+def test_operations_are_counted_as_torchvision_lists_them():
+    network = convolutional("resnet18", 224)  # 1.814 G multiply-adds and 11,689,512 weights, with 1,000 classes
+    assert network.operations / 2 == pytest.approx(1.814e9, rel=1e-3) and network.weights == 11_689_512 - 513_000
+
+
+def test_a_new_diet_goes_from_one_folder_of_photos_to_an_answer(monkeypatch, capsys):
+    def pale(epoch, cfg):
+        return curricula.Setting(colour=0.1 if epoch < 2 else 1)
+
+    monkeypatch.setitem(curricula.CURRICULA, "pale", pale)
+    save_photos(Path("mine"), {".": 9})
+    flags = "--learners supervised --curricula pale --modes dev --flags '--epochs 4' --curve-points 1"
+    for job in planned(flags, "--data mine --test mine").runs:
+        assert main(["--out", "out", "--job", job, "--device", "cpu"]) == 0
+    assert runs.read_config(Path("out/runs", job))["data"]["frames"] == 18
+    capsys.readouterr()
+    assert main(shlex.split(f"--preset smoke --out out --data mine {flags}")) == 0
+    said = capsys.readouterr()
+    assert (
+        json.loads(said.out)["jobs"] == 0 and "Supervised on mine under pale, scored on mine over 2 seeds" in said.err
+    )
+    assert "unchecked" not in said.err and "mine, own head" in Path("out/tables/table-own-further.csv").read_text()
+    assert "Saturation" in Path("out/figures/seen.svg").read_text()
+
+    planned(f"{flags} --robustness", "--data mine")  # asking for more of a result makes its job outstanding again
+    assert len(capsys.readouterr().out.splitlines()) == 4
