@@ -110,12 +110,12 @@ class Metric:
 
     title: str
     result: str  # the file's name in a run's eval/
-    values: Values = field(default_factory=dict)  # for the script that writes it
+    values: Values = field(default_factory=dict, compare=False)  # for the script that writes it
     keys: Sequence[str | int | None] = ("top1",)  # lead to the number in that file, or to several whose mean it is
     script: str = "linear_eval"
-    stands_in_for: str = ""  # the papers' data that the house replaces
+    stands_in_for: str = field(default="", compare=False)  # the papers' data that the house replaces
     scale: float = 1  # to percent
-    optional: bool = False  # only some runs and tests give it, so it is shown once a result holds it
+    optional: bool = field(default=False, compare=False)  # few runs give it, so it is shown once a result holds it
 
     @property
     def is_clean_accuracy(self) -> bool:

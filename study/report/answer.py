@@ -20,7 +20,6 @@ EFFECTS = {
     "better and equivalent": "helps, but by less than the margin",
     "worse and equivalent": "hurts, but by less than the margin",
     "undecided": "is undecided",
-    "not tested": "is not tested",
 }
 
 
@@ -68,7 +67,7 @@ def verdict_sentences(comparisons: Sequence[Comparison], margin: float) -> list[
             else "No condition was shown to win."
         )
     if equivalent:
-        sentences.append(f"Equivalent, within ±{margin:g} points: {'; '.join(equivalent)}.")
+        sentences.append(f"Equivalent, within {wording.margin_text(margin)}: {'; '.join(equivalent)}.")
     if undecided:
         sentences.append(f"Undecided: {'; '.join(undecided)}.")
     return sentences + [f"Not tested, since {reason}: {'; '.join(pairs)}." for reason, pairs in untested.items()]
@@ -80,7 +79,7 @@ def order_and_content(experiment: Experiment, comparisons: Sequence[Comparison])
     parts = [
         f"the {what} ({name(pair[0])} against {name(pair[1])}) {EFFECTS[verdicts[pair]]}"
         for what, pair in (("order", ("dev", control)), ("content", (control, ORDINARY)))
-        if pair in verdicts
+        if verdicts.get(pair) in EFFECTS
     ]
     return [f"So {', and '.join(parts)}."] if parts else []
 
@@ -173,7 +172,7 @@ def recipe_sentence(results: Results, experiment: Experiment) -> str:
     if any(each.role == ORDINARY for each in conditions):
         diets.append("with no curriculum")
     return (
-        f"We trained {wording.learner(experiment)} (encoder {given('arch')}, {given('image_size')} px) on "
+        f"We trained the {wording.learner(experiment)} learner (encoder {given('arch')}, {given('image_size')} px) on "
         f"{training_data(results, experiment)} for {given('epochs')} epochs of {steps} at a batch size of "
         f"{given('batch_size')}, using {given('optimizer')} with {rate} {given('lr')}, {listed(diets)}"
         + (f", varying {listed(varied)}" if varied else "")
@@ -202,6 +201,6 @@ def methods(results: Results, margin: float) -> str:
     sentences.append(
         f"Conditions were compared by {wording.test_name(study)}, with Holm's correction within each learner, "
         f"curriculum and score, at a level of {stats.ALPHA}. Two conditions count as equivalent where two one-sided "
-        f"tests, corrected likewise, put their difference within ±{margin:g} points. {wording.INTERVALS}"
+        f"tests, corrected likewise, put their difference within {wording.margin_text(margin)}. {wording.INTERVALS}"
     )
     return " ".join(sentences)

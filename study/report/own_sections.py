@@ -25,8 +25,9 @@ def differences_figure(name: str, title: str, comparisons: Sequence[Comparison],
         for (runs, metric), rows in groups.items()
     ]
     notes = [
-        f"Each difference with its 95% interval. The shaded band is the margin of ±{margin:g} points. A verdict is "
-        "corrected for the other comparisons in its panel, so an interval that just misses 0 may still be undecided.",
+        f"Each difference with its 95% interval. The shaded band is the margin of {wording.margin_text(margin)}. "
+        "A verdict is corrected for the other comparisons in its panel, so an interval that just misses 0 "
+        "may still be undecided.",
         wording.INTERVALS,
     ]
     return Figure(name, title, panels, notes)
@@ -43,11 +44,12 @@ def order_and_content_table(results: Results, experiments: Sequence[Experiment],
                 dev, ordinary = (experiment.counterpart(control, role) or "" for role in ("dev", ORDINARY))
                 order, content = (verdicts.get((metric.title, pair)) for pair in ((dev, control), (control, ordinary)))
                 means = [mean_of(scores.get(label)) for label in (dev, control, ordinary)]
-                rows.append([wording.title(experiment), metric.title, control, order, content, *means])
-    header = ["Runs", "Metric", "Control", "Order", "Content", "dev (%)", "Control (%)", "Ordinary (%)"]
+                rows.append([wording.title(experiment), metric.title, order, content, control, *means])
+    header = ["Runs", "Metric", "Order", "Content", "Control", "dev (%)", "Control (%)", "Ordinary (%)"]
     notes = [
         "The control has dev's content in no order. Order is dev less the control, and content is the control less "
-        f"ordinary training, in points. {wording.SEEDS} † marks runs with a note: see the comparisons."
+        f"ordinary training, in points. {wording.SEEDS} † marks runs with a note: see the comparisons. "
+        "All but the primary score are exploratory."
     ]
     return Table("order-and-content", "Order against content", header, rows, notes, labels=2)
 

@@ -41,6 +41,7 @@ h1 { font-size: 1.6em; margin-bottom: .3em } h2 { margin-top: 2em; border-bottom
 h3, summary { font-size: 1.05em; font-weight: 600; margin: 1.6em 0 .4em } summary { cursor: pointer; margin-top: .9em }
 p, li { max-width: 85ch }
 .note { font-size: .87em; color: #4a545e; margin: .25em 0; max-width: 130ch } a { color: #005a8d }
+nav { margin-top: 1em }
 nav p { margin: .3em 0; max-width: none } nav a { margin-right: .7em; white-space: nowrap; display: inline-experiment }
 .warning { border-left: 4px solid #D55E00; background: #fff4ec; padding: .5em .8em }
 .answer { border-left: 4px solid #0072B2; background: #f2f8fc; padding: .3em .9em; margin: .8em 0; max-width: 92ch }
@@ -54,9 +55,10 @@ th { vertical-align: bottom; border-bottom: 1.5px solid #1d2329 } .starts td { b
 .number { text-align: right } .paper { background: #f1f3f5; color: #4a545e } small { color: #66707a }
 .flag { display: experiment; color: #9a3412; font-size: .88em; white-space: normal; min-width: 7em; max-width: 16em;
   margin-left: auto }
-.panels { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 280px), 1fr)); gap: 14px 10px;
+.panels { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 330px), 1fr)); gap: 14px 10px;
   align-items: start; margin: .6em 0 } svg { max-width: 520px }
-@media (max-width: 600px) { body { padding: 8px } table { font-size: .75em } th, td { padding: 2px 4px } }
+@media (max-width: 600px) { body { padding: 8px } table { font-size: .75em } th, td { padding: 2px 4px }
+  td:not(.number) { white-space: normal } }
 </style>
 """
 
@@ -120,7 +122,7 @@ def opening(results: Results, paragraphs: list[list[str]], margin: float) -> str
     lines.append(
         f'<p class="note">A score is <b>better</b> or <b>worse</b> (higher or lower) at a corrected p '
         f"below {stats.ALPHA}, "
-        f"<b>equivalent</b> when the difference is shown to lie within ±{margin:g} points, and otherwise "
+        f"<b>equivalent</b> when the difference is shown to lie within {wording.margin_text(margin)}, and otherwise "
         f"<b>undecided</b>, which is no evidence that there is no effect. {wording.INTERVALS}</p>"
     )
     return "\n".join(lines)
@@ -143,7 +145,10 @@ def contents(sections: dict[str, list[Item]]) -> str:
         ]
         if links:
             lines.append(f"<p><b>{heading}:</b> {' '.join(links)}</p>")
-    return f"""<nav>{"".join(lines)}<p><b>For a paper:</b> <a href="#methods">Methods and command</a></p></nav>"""
+    lines.append(
+        '<p><b>At the end:</b> <a href="#methods">Methods and command</a> <a href="#faults">Faulty runs</a></p>'
+    )
+    return f"<nav>{''.join(lines)}</nav>"
 
 
 def sections_of(results: Results, found: list[Comparison], margin: float, embed_frames: bool) -> dict[str, list[Item]]:

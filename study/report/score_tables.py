@@ -40,8 +40,8 @@ def scores_table(
     rows: list[list[Cell]] = []
     for experiment in experiments:
         losses = results.from_logs(experiment, lambda log: log[-1]["loss"])
-        scored = {(each.result, *each.keys) for each in plan.metrics_named(experiment.metrics)}
-        scores = [results.scores(experiment, each) if (each.result, *each.keys) in scored else {} for each in metrics]
+        scored = plan.metrics_named(experiment.metrics)
+        scores = [results.scores(experiment, each) if each in scored else {} for each in metrics]
         diet = experiment.curriculum
         if experiment.variant and experiment.part == OWN:
             diet = f"{diet}, {experiment.variant}"
@@ -50,8 +50,19 @@ def scores_table(
         for label in experiment.conditions:
             cells = [mean_of(losses.get(label), 3), *(mean_of(column.get(label)) for column in scores)]
             rows.append([diet, wording.learner(experiment), wording.mode(experiment, label), *cells])
-    header = ["Condition", "Model", "Mode", "Training loss", *(f"{metric.title} (%)" for metric in metrics)]
+    header = [
+        "Condition",
+        "Model",
+        "Mode",
+        "Training loss",
+        *(f"{metric.title} (%)" for metric in metrics),
+    ]
     notes = [wording.SEEDS, *wording.caveats(plan, experiments, names, paper), *no_gain(results, experiments, metrics)]
+    if experiments[0].part == OWN:  # only the papers put the loss before the scores
+        header[0] = "Curriculum"
+        header.append(header.pop(3))
+        for row in rows:
+            row.append(row.pop(3))
     return Table(f"table-{name}", title, header, rows, notes, labels=2)
 
 

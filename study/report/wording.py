@@ -51,6 +51,10 @@ def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def margin_text(margin: float) -> str:
+    return "±1 point" if margin == 1 else f"±{margin:g} points"
+
+
 def test_name(study: Study) -> str:
     return "a t test paired by seed" if study.paired else "Welch's t test over seeds"
 
