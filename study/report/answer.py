@@ -58,6 +58,8 @@ def verdict_sentences(comparisons: Sequence[Comparison], margin: float) -> list[
             winner, loser, ends = (first, second, (low, high)) if difference > 0 else (second, first, (-high, -low))
             gain = f"{loser} by {abs(difference):.1f} points (95% interval {ends[0]:.1f} to {ends[1]:.1f})"
             wins.setdefault(winner, []).append(gain)
+    if len(untested) == 1 and not (wins or equivalent or undecided):
+        return [f"Nothing was tested, since {next(iter(untested))}."]
     most_first = sorted(wins.items(), key=lambda item: -len(item[1]))
     sentences = [f"{winner[0].upper()}{winner[1:]} beat {listed(gains)}." for winner, gains in most_first]
     if not wins and (equivalent or undecided):

@@ -73,6 +73,7 @@ def test_a_study_of_format_1_reports_and_trains_further_seeds_as_it_did_the_firs
     assert float(row["House objects (%)"]) == pytest.approx(top1) and row["House objects (%): note"] == "1 unchecked"
     flags = "--preset smoke --tables 3 --learners moco --curve-points 1 --out study --seeds 2 --list"
     study(flags.split())
+    assert not json.loads((stored / "study/study.json").read_text())["study"]["paired"]  # it began with Welch's test
     job = "house-moco-complexity-dev-seed1"
     assert study(["--out", "study", "--job", job, "--precision", "float32", "--device", "cpu"]) == 0
     assert runs.settings_of(stored / "study/runs" / job).own["moco_m"] == 0.99
