@@ -1,5 +1,6 @@
 """The user's folders: what they are called, and whether training would see the test images."""
 
+from itertools import product
 from pathlib import Path
 
 from study import papers
@@ -89,8 +90,5 @@ def folders_to_hold_out(study: Study, training: dict[str, str | None], tests: li
     """`training` has each training folder with its --pattern."""
     if not study.hold_out:
         return []
-    return [
-        data
-        for data, pattern in training.items()
-        if [test for test in tests if needs_hold_out(Path(data), Path(test), pattern)]
-    ]
+    pairs = product(training, tests)
+    return [data for data, test in pairs if needs_hold_out(Path(data), Path(test), training[data])]

@@ -49,27 +49,30 @@ def experiment(study: Study, choice: Choice, learner: str, curriculum: str) -> E
     return Experiment(OWN, learner, curriculum, data, conditions(modes, choice.vary, ordinary), [], values=values)
 
 
+def why_unused(values: Values, name: str) -> str | None:
+    """pretrain.py's objection to that flag, if it has one. The study's other flags need not suit every run."""
+    typed = {each: values[each] for each in (name, "poses", "complexity_by") if each in values}
+    try:
+        cfg = settings_for(values)
+    except UserError:
+        return None  # the plan will say which condition cannot be run
+    try:
+        # Whether the data holds videos is not known yet, so assume whichever makes the flag count.
+        pretrain.refuse_unused_flags(arguments(pretrain.make_parser(), typed), cfg, videos=name == "fps", unread=set())
+    except UserError as error:
+        return str(error) if spelled(name) in str(error) else None
+    return None
+
+
 def refuse_unused(study: Study, asked: Experiment, names: Sequence[str]) -> None:
     """A varied flag that every run ignores would make conditions the same, with no sign of it."""
     for name in names:
         labels = [label for label in asked.trained if name in asked.conditions[label].varied]
         if not labels:
             raise UserError(f"--vary {spelled(name)[2:]} needs --curricula to act on")
-        errors = []
-        for label in labels:
-            values = asked.values_of(study, label)
-            try:
-                cfg = settings_for(values)
-            except UserError:
-                return  # the plan says which condition cannot be run
-            # Other flags need not suit every run, and whether the data holds videos is not known yet.
-            typed = {each: values.get(each) for each in (name, "poses", "complexity_by") if each in values}
-            try:
-                pretrain.refuse_unused_flags(arguments(pretrain.make_parser(), typed), cfg, name == "fps", set())
-            except UserError as error:
-                errors += [error] if spelled(name) in str(error) else []
-        if len(errors) == len(labels):
-            raise UserError(f"--vary {spelled(name)[2:]} changes nothing under {asked.curriculum}: {errors[0]}")
+        reasons = [why_unused(asked.values_of(study, label), name) for label in labels]
+        if all(reasons):
+            raise UserError(f"--vary {spelled(name)[2:]} changes nothing under {asked.curriculum}: {reasons[0]}")
 
 
 def experiments(study: Study, choice: Choice, pairs: Sequence[tuple[str, str]]) -> Iterator[Experiment]:

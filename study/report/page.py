@@ -42,7 +42,7 @@ h3, summary { font-size: 1.05em; font-weight: 600; margin: 1.6em 0 .4em } summar
 p, li { max-width: 85ch }
 .note { font-size: .87em; color: #4a545e; margin: .25em 0; max-width: 130ch } a { color: #005a8d }
 nav { margin-top: 1em }
-nav p { margin: .3em 0; max-width: none } nav a { margin-right: .7em; white-space: nowrap; display: inline-experiment }
+nav p { margin: .3em 0; max-width: none } nav a { margin-right: .7em; display: inline-block }
 .warning { border-left: 4px solid #D55E00; background: #fff4ec; padding: .5em .8em }
 .answer { border-left: 4px solid #0072B2; background: #f2f8fc; padding: .3em .9em; margin: .8em 0; max-width: 92ch }
 .answer p, .answer ul { margin: .4em 0 } .answer ul { padding-left: 1.2em }
@@ -53,7 +53,7 @@ th, td { padding: 2px 9px; text-align: left; vertical-align: top } td { white-sp
 td:last-child:not(.number) { white-space: normal; min-width: 11em }
 th { vertical-align: bottom; border-bottom: 1.5px solid #1d2329 } .starts td { border-top: 1px solid #cfd4d9 }
 .number { text-align: right } .paper { background: #f1f3f5; color: #4a545e } small { color: #66707a }
-.flag { display: experiment; color: #9a3412; font-size: .88em; white-space: normal; min-width: 7em; max-width: 16em;
+.flag { display: block; color: #9a3412; font-size: .88em; white-space: normal; min-width: 7em; max-width: 16em;
   margin-left: auto }
 .panels { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 330px), 1fr)); gap: 14px 10px;
   align-items: start; margin: .6em 0 } svg { max-width: 520px }
