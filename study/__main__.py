@@ -33,7 +33,7 @@ from study.plan import (
     log_file,
     make_plan,
     read_plan,
-    require_same_schedules,
+    require_same_runs,
     require_same_study,
     with_primary,
     write_plan,
@@ -268,7 +268,7 @@ def prepare(out: Path, study: Study, choice: Choice, args: argparse.Namespace) -
     plan, order = make_plan(with_tests(study, earlier, choice, args), choice, before)
     plan = with_primary(plan, args.primary)
     if before and not args.afresh:
-        require_same_schedules(out, before, plan)
+        require_same_runs(out, before, plan)
     if not args.plan:  # which only asks, so its runs must not be reported as missing
         write_plan(out, plan)
     inputs = Inputs(out, plan)

@@ -12,6 +12,7 @@ from visual_curricula.machine.messages import UserError
 def named_tests(earlier: dict[str, str], typed: list[str]) -> dict[str, str]:
     """The earlier tests and the new ones, by name. Folders of one name are told apart by the folders above them."""
     tests = dict(earlier)
+    gone = {name for name, source in tests.items() if source not in HOUSE_TESTS and not Path(source).is_dir()}
     for text in typed:
         if text in HOUSE_TESTS:
             tests[text] = text
@@ -19,9 +20,14 @@ def named_tests(earlier: dict[str, str], typed: list[str]) -> dict[str, str]:
         folder = Path(text).expanduser().resolve()
         if not text or not folder.is_dir():
             raise UserError(f"--test {text} is neither a folder nor one of the house's sets: {', '.join(HOUSE_TESTS)}")
-        if str(folder) not in tests.values():
+        if folder.name in gone:
+            gone.remove(folder.name)
+            tests[folder.name] = str(folder)
+        elif str(folder) not in tests.values():
             names = ("/".join(folder.parts[-count:]) for count in range(1, len(folder.parts) + 1))
             tests[next(name for name in names if name not in (*tests, *HOUSE_TESTS))] = str(folder)
+    if gone:
+        raise UserError(f"the study's test {tests[min(gone)]} is gone: put it back, or give its new place with --test")
     return tests
 
 

@@ -135,20 +135,23 @@ def require_same_study(out: Path, before: Study, now: Study) -> None:
         raise Stale(f"{out} holds another study ({'; '.join(changes)}): repeat its flags, or give another --out")
 
 
-def require_same_schedules(out: Path, before: Plan, now: Plan) -> None:
-    """An edited curriculum leaves a run's settings as they were, so its old and new seeds would be averaged."""
-    for name, run in now.runs.items():
-        folder = run_folder(out, name)
-        if name in before.runs and before.runs[name].schedule != run.schedule and runs.is_started(folder):
+def require_same_runs(out: Path, before: Plan, now: Plan) -> None:
+    """Before the new plan is stored: a run that has begun must still be the one that its name stands for."""
+    for name in (name for name in now.runs if name in before.runs and runs.is_started(run_folder(out, name))):
+        old, new, folder = before.runs[name], now.runs[name], run_folder(out, name)
+        if old.schedule != new.schedule:  # an edited curriculum leaves the settings as they were
             raise Stale(
-                f"the {run.settings['curriculum']} curriculum has changed since {folder} was trained: "
+                f"the {new.settings['curriculum']} curriculum has changed since {folder} was trained: "
                 "undo that, or give another --out"
             )
+        if new.values.get("hold_out") and not old.values.get("hold_out"):
+            raise Stale(f"{folder} was trained on the images of the new test: leave that out, or give another --out")
 
 
-def make_plan(study: Study, choice: Choice, before: Plan | None = None) -> tuple[Plan, list[str]]:
-    """The plan with `choice` added, and the jobs of `choice` in the order in which to do them."""
-    earlier = before.experiments if before else []
+def choose(
+    study: Study, choice: Choice, earlier: list[Experiment]
+) -> tuple[list[Experiment], list[Experiment], dict[str, str]]:
+    """All the experiments that are known, those that `choice` asks for, and its surveys of the data."""
     is_own = bool("data" in study.data or choice.modes or choice.vary)
     wants_papers = bool(choice.parts) or not is_own
     # Runs in the house may be the papers' own, and take their names from those.
@@ -162,9 +165,15 @@ def make_plan(study: Study, choice: Choice, before: Plan | None = None) -> tuple
     if wants_papers and not (chosen or surveys or (pairs and not is_own)):
         raise UserError("no table has those --learners and --curricula: name both to add the pair, or drop --tables")
     asked = list(own.experiments(study, choice, pairs))
-    chosen += asked
-    known_metrics = metrics.catalogue(study)
     known = [*published, *own.merged([each for each in earlier if each.part == OWN], asked)]
+    return known, chosen + asked, surveys
+
+
+def make_plan(study: Study, choice: Choice, before: Plan | None = None) -> tuple[Plan, list[str]]:
+    """The plan with `choice` added, and the jobs of `choice` in the order in which to do them."""
+    earlier = before.experiments if before else []
+    known, chosen, surveys = choose(study, choice, earlier)
+    known_metrics = metrics.catalogue(study)
     known = [replace(each, metrics=metrics.names_for(study, each, known_metrics)) for each in known]
 
     wanted = {(each.id, label): 1 if each.one_seed else choice.seeds for each in chosen for label in each.conditions}
@@ -268,21 +277,25 @@ def name_runs(
     return experiments, dict(sorted(planned.items(), key=lambda item: item[1].values["seed"]))
 
 
+def runs_starting_as(experiment: Experiment, untrained: str) -> list[str]:
+    """A run for each seed whose first weights are that untrained encoder's, by preference ordinary or dev."""
+    alike = [
+        experiment.conditions[label]
+        for label in experiment.trained
+        if experiment.counterpart(label, UNTRAINED) == untrained
+    ]
+    return max(alike, key=lambda each: (len(each.runs), each.role in (ORDINARY, "dev"))).runs
+
+
 def assign_metrics(experiments: list[Experiment], planned: dict[str, PlannedRun], earlier: set[str]) -> None:
     """Each run gets the metrics of all its experiments. Of runs that start alike, one scores that start."""
     scorers: dict[tuple, str] = {}
     for experiment in sorted(experiments, key=lambda each: each.id not in earlier):  # an earlier call's scorer stays
         for condition in experiment.conditions.values():
             if condition.role == UNTRAINED:
-                starts = [
-                    label for label in experiment.trained if experiment.counterpart(label, UNTRAINED) == condition.label
-                ]
-                for label in sorted(
-                    starts, key=lambda label: experiment.conditions[label].role not in (ORDINARY, "dev")
-                ):
-                    for name in experiment.conditions[label].runs[len(condition.runs) :]:
-                        start = [planned[name].settings[setting] for setting in ("learner", "seed", *ENCODER)]
-                        condition.runs.append(scorers.setdefault((experiment.data, *start), name))
+                for name in runs_starting_as(experiment, condition.label):
+                    start = [planned[name].settings[setting] for setting in ("learner", "seed", *ENCODER)]
+                    condition.runs.append(scorers.setdefault((experiment.data, *start), name))
             for name in condition.runs:
                 names = planned[name].untrained if condition.role == UNTRAINED else planned[name].metrics
                 names += [metric for metric in experiment.metrics if metric not in names]

@@ -1,5 +1,6 @@
 """The answer in a few sentences, which follow from the verdicts, and a paragraph on the methods."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
@@ -39,6 +40,22 @@ def seed_count(counts: Sequence[int]) -> str:
     return f"{low} to {high} seeds" if low < high else "1 seed" if low == 1 else f"{low} seeds"
 
 
+def undecided_sentence(undecided: list[tuple[int | None, str, float]]) -> str:
+    """From each pair's seeds needed, name and difference. Of many, only the nearest to a verdict are named."""
+
+    def seeds(needed: int | None) -> str:
+        return f"about {needed} seeds" if needed else f"over {stats.MOST_SEEDS:,} seeds"
+
+    nearest = sorted(undecided, key=lambda each: each[0] or math.inf)
+    texts = [f"{pair} ({difference:+z.1f}; {seeds(needed)} would settle it)" for needed, pair, difference in nearest]
+    if len(texts) <= 3:
+        return f"Undecided: {'; '.join(texts)}."
+    return (
+        f"{len(texts)} comparisons are undecided, and {seeds(nearest[-1][0])} would settle them all. "
+        f"The nearest to a verdict are {listed(texts[:2])}."
+    )
+
+
 def verdict_sentences(comparisons: Sequence[Comparison], margin: float) -> list[str]:
     wins: dict[str, list[str]] = {}
     equivalent, undecided, untested = [], [], dict[str, list[str]]()
@@ -49,11 +66,9 @@ def verdict_sentences(comparisons: Sequence[Comparison], margin: float) -> list[
             continue
         difference, (low, high) = one.judgement.test.difference, one.judgement.test.interval()
         if one.verdict == "undecided":
-            needed = one.seeds_needed(margin)
-            seeds = f"about {needed}" if needed else f"over {stats.MOST_SEEDS:,}"
-            undecided.append(f"{first} against {second} ({difference:+.1f}; {seeds} seeds would settle it)")
+            undecided.append((one.seeds_needed(margin), f"{first} against {second}", difference))
         elif "equivalent" in one.verdict:
-            equivalent.append(f"{first} and {second} ({difference:+.1f})")
+            equivalent.append(f"{first} and {second} ({difference:+z.1f})")
         else:
             winner, loser, ends = (first, second, (low, high)) if difference > 0 else (second, first, (-high, -low))
             gain = f"{loser} by {abs(difference):.1f} points (95% interval {ends[0]:.1f} to {ends[1]:.1f})"
@@ -71,7 +86,7 @@ def verdict_sentences(comparisons: Sequence[Comparison], margin: float) -> list[
     if equivalent:
         sentences.append(f"Equivalent, within {wording.margin_text(margin)}: {'; '.join(equivalent)}.")
     if undecided:
-        sentences.append(f"Undecided: {'; '.join(undecided)}.")
+        sentences.append(undecided_sentence(undecided))
     return sentences + [f"Not tested, since {reason}: {'; '.join(pairs)}." for reason, pairs in untested.items()]
 
 
@@ -132,8 +147,12 @@ def about_experiment(results: Results, experiment: Experiment, found: Sequence[C
     ]
     if metric.is_accuracy and means.get(UNTRAINED, -1) >= means[trained[0]]:
         sentences.append("No condition beat the untrained encoder, so the diet can have shown little.")
-    if notes := [f"{name(label)}: {each.note}" for label, each in scores.items() if each.note]:
-        sentences.append(f"Take care with {'; '.join(notes)}.")
+    by_note: dict[str, list[str]] = {}
+    for label, each in scores.items():
+        if each.note:
+            by_note.setdefault(each.note, []).append(name(label))
+    if notes := [f"{listed(names)} ({note})" for note, names in by_note.items()]:
+        sentences.append(f"Some runs need care: {'; '.join(notes)}.")
     return sentences
 
 

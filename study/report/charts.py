@@ -220,7 +220,7 @@ def intervals(title: str, x_label: str, rows: Sequence[Interval], margin: float)
     for i, row in enumerate(rows):
         y = TOP + 31 * i + 22
         colour = VERDICT_COLOURS.get(row.verdict.rpartition(" ")[2], GREY)
-        words = f"{row.numbers[0]:+.1f}, {row.verdict}" if row.numbers else row.verdict
+        words = f"{row.numbers[0]:+z.1f}, {row.verdict}" if row.numbers else row.verdict
         parts += [
             f'<rect x="{x(-margin):.1f}" y="{y - 7}" width="{x(margin) - x(-margin):.1f}" height="14" fill="{FAINT}"/>',
             _path([(x(0), y - 7), (x(0), y + 7)], INK),

@@ -130,7 +130,7 @@ def test_a_third_is_held_out_just_where_training_would_see_the_test_images(data,
         ("--test photos/train/blocks4", "--test: .* outside any class folder"),
         ("--curricula blurr", "there is no curriculum 'blurr'"),
         ("--modes dev", "add --curricula"),
-        ("--stimuli photos", "stimul"),
+        ("--stimuli photos", "is not named <shape>"),
         ("--vary learning 1 2", "has no flag --learning"),
         ("--vary lr 0.1", "two or more values"),
         ("--vary lr 0.1 fast", "must be a number"),
@@ -147,6 +147,25 @@ def test_bad_flags_are_refused_before_any_work(flags, message):
     with pytest.raises(UserError, match=message):
         planned(flags, "")
     assert not list(Path().glob("out/[!.]*"))
+
+
+def test_a_later_test_on_images_that_were_trained_on_is_refused_and_leaves_the_study_as_it_was():
+    flags = "--curricula colour --modes dev"
+    before = planned(flags)
+    Path("out/runs", name := next(iter(before.runs))).mkdir(parents=True)
+    Path("out/runs", name, "checkpoint.pt").touch()
+    with pytest.raises(UserError, match="was trained on the images of the new test"):
+        planned(f"{flags} --test photos/train")
+    assert planned(flags) == before
+
+
+def test_a_test_folder_that_has_moved_keeps_its_name():
+    planned("--curricula colour", "--test photos")
+    Path("disk").mkdir()
+    moved = Path("photos").rename("disk/photos").resolve()
+    with pytest.raises(UserError, match="give its new place with --test"):
+        planned("--curricula colour", "")
+    assert planned("--curricula colour", "--test disk/photos").study.tests == {"photos": str(moved)}
 
 
 def test_operations_are_counted_as_torchvision_lists_them():

@@ -57,6 +57,7 @@ def test_a_loser_is_named_second_with_a_positive_interval(tmp_path):
 
 def test_a_study_that_began_with_welchs_test_keeps_it(tmp_path):
     text = answer(fabricate(tmp_path, own(), score, replace(STUDY, paired=False)))
+    assert "5 comparisons are undecided" in text and text.count("would settle it") == 2
     assert "No condition was shown to win." in text and "Welch" in (tmp_path / "methods.txt").read_text()
 
 
