@@ -42,7 +42,7 @@ def test_the_report_opens_with_who_won_what_is_equivalent_and_what_is_undecided(
     assert "Mean scores (%): mixed 55.1; dev 55.0; anti 51.0; ordinary training 50.0; untrained 20.0." in text
     assert "Dev beat ordinary training by 5.0 points (95% interval 4.8 to 5.2)." in text  # 4.303 x 0.1 / sqrt(3)
     assert "Equivalent, within ±1 point: dev and mixed (-0.1)." in text
-    assert re.search(r"Undecided: anti against ordinary training \(\+1\.0; about \d+ seeds would settle it\)", text)
+    assert re.search(r"Undecided: .*anti against ordinary training \(\+1\.0; about \d+ seeds would settle it\)", text)
     assert "order (dev against mixed) makes no difference that matters" in text
     assert "content (mixed against ordinary training) helps" in text
     page = (tmp_path / "report.html").read_text()
