@@ -178,7 +178,7 @@ def test_a_study_outlives_a_comment_and_never_averages_across_an_edited_loss(tmp
     assert first in run(*chosen, "--list").stdout
     assert "nothing to do" in run("--job", first).stderr and first not in run(*chosen, "--list").stdout
 
-    edit(code / "models.py", "- positive).mean()", "- 0.9 * positive).mean()")
+    edit(code / "models.py", "logsumexp(1)) - positive", "logsumexp(1)) - 0.9 * positive")
     refused = run(*chosen)
     assert refused.returncode == 2 and "the code has changed" in refused.stderr and not (out / "runs" / second).exists()
     assert run("--job", second).returncode == run("--report").returncode == 0
