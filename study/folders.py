@@ -1,0 +1,100 @@
+"""The user's folders: what they are called, and whether training would see the test images."""
+
+from itertools import product
+from pathlib import Path
+
+from study import papers
+from study.experiments import Study
+from study.metrics import HOUSE_TESTS
+from visual_curricula.machine.messages import UserError
+
+
+def named_tests(earlier: dict[str, str], typed: list[str]) -> dict[str, str]:
+    """The earlier tests and the new ones, by name. Folders of one name are told apart by the folders above them."""
+    tests = dict(earlier)
+    gone = {name for name, source in tests.items() if source not in HOUSE_TESTS and not Path(source).is_dir()}
+    for text in typed:
+        if text in HOUSE_TESTS:
+            tests[text] = text
+            continue
+        folder = Path(text).expanduser().resolve()
+        if not text or not folder.is_dir():
+            raise UserError(f"--test {text} is neither a folder nor one of the house's sets: {', '.join(HOUSE_TESTS)}")
+        if folder.name in gone:
+            gone.remove(folder.name)
+            tests[folder.name] = str(folder)
+        elif str(folder) not in tests.values():
+            names = ("/".join(folder.parts[-count:]) for count in range(1, len(folder.parts) + 1))
+            tests[next(name for name in names if name not in (*tests, *HOUSE_TESTS))] = str(folder)
+    if gone:
+        raise UserError(f"the study's test {tests[min(gone)]} is gone: put it back, or give its new place with --test")
+    return tests
+
+
+def check_tests(study: Study) -> None:
+    """So that a folder which cannot be scored is found out before the training."""
+    from visual_curricula.evaluation import shape, stimuli
+    from visual_curricula.readers.labelled import open_labelled_set
+
+    can_answer = "imagenet" in study.data  # whether a probe will classify the stimuli
+    for folder in (folder for folder in study.tests.values() if folder not in HOUSE_TESTS):
+        try:
+            classes = open_labelled_set(Path(folder), pattern=papers.folder_values(study, folder)["pattern"]).classes
+        except UserError as error:
+            raise UserError(f"--test: {error}") from None
+        can_answer |= shape.is_imagenet(classes) or sorted(map(str.lower, classes)) == list(shape.IMAGENET_CATEGORIES)
+    if "stimuli" not in study.data:
+        return
+    shown = list(stimuli.read_stimuli(Path(study.data["stimuli"])).values())
+    probe = "add --imagenet, or a --test with ImageNet's classes or the stimuli's 16 categories"
+    if not can_answer and "observers" in study.data:
+        raise UserError(f"--observers are compared with a probe's answers: {probe}")
+    if not can_answer and not shape.triplets_among(shown):
+        raise UserError(f"--stimuli hold no triplet such as cat1-dog2, cat1-oven3 and car4-dog2: give more, or {probe}")
+    if "observers" in study.data:
+        stimuli.read_observers(Path(study.data["observers"]), shown, list(shape.IMAGENET_CATEGORIES))
+
+
+def path_within(inner: Path, outer: Path) -> Path | None:
+    """From `outer` to `inner`, if it is that folder or lies in it, however either is spelled."""
+    return next((inner.relative_to(above) for above in (inner, *inner.parents) if above.samefile(outer)), None)
+
+
+def needs_hold_out(data: Path, test: Path, pattern: str | None) -> bool:
+    """Whether pretraining must leave out a third of `data`. Where that would not keep the test unseen, it refuses."""
+    from visual_curricula.readers.folders import scan, subfolders
+    from visual_curricula.readers.labelled import open_labelled_set
+    from visual_curricula.readers.splits import split_folders
+
+    down_to_data, down_to_test = path_within(data, test), path_within(test, data)
+    if down_to_data is None and down_to_test is None:
+        return False
+    if down_to_data is not None:  # the usual layout, which needs no listing of what may be millions of files
+        splits = split_folders(f"{name}/" for name in subfolders(test))
+        trained = [name[:-1] for name, role in splits.items() if role == "train"]
+        if trained and (not down_to_data.parts or down_to_data.parts[0] in trained):
+            return False
+
+    def tested(folder: Path) -> set[Path]:
+        return {folder / name for name, _ in open_labelled_set(folder, pattern=pattern).test}
+
+    # Both are spelled from the data's path, so that their files can be compared by name.
+    test = data / (down_to_test or "") if down_to_data is None else [data, *data.parents][len(down_to_data.parts)]
+    seen = tested(test) & {data / name for name in scan(data, pattern).names}
+    try:
+        if not seen or seen <= tested(data):
+            return bool(seen)
+    except UserError:
+        pass  # it is no labelled set, so nothing can be held out of it
+    raise UserError(
+        f"training on {data} would show the model test images of {test}, such as {min(seen)}. "
+        "Give one folder as both, or train on a folder that holds none of the test images"
+    )
+
+
+def folders_to_hold_out(study: Study, training: dict[str, str | None], tests: list[str]) -> list[str]:
+    """`training` has each training folder with its --pattern."""
+    if not study.hold_out:
+        return []
+    pairs = product(training, tests)
+    return [data for data, test in pairs if needs_hold_out(Path(data), Path(test), training[data])]
