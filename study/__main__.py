@@ -105,7 +105,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--embed-frames", action="store_true", help="show frames of your own data in the report")
 
     add = parser.add_argument_group("machine").add_argument
-    add("--jobs", type=ranged(int, 1, 1024), help="runs side by side; default: one a GPU, or one a core")
+    add("--jobs", type=ranged(int, 1, 1024), help="runs side by side; default: as many as fit on the GPUs, or one a core")
     add("--device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
     add("--precision", choices=("float32", "bfloat16"), help="default: bfloat16 where the hardware has it")
 
@@ -202,7 +202,7 @@ def announce(
             found = worker.result()
         except UserError as error:
             raise UserError(f"while timing the runs: {error}") from None
-    environments = workers.environments(found["gpus"], args.jobs, args.preset)
+    environments = workers.environments(found["gpus"], args.jobs, args.preset, found["runs_a_gpu"])
     if seconds := found["seconds"]:
         where = f"{found['gpus']} GPU(s)" if found["gpus"] else "the CPU"
         total = max(sum(seconds.values()) / len(environments), *seconds.values())

@@ -13,21 +13,27 @@ from typing import Any
 import torch
 from torch import nn
 
+import models
 import pretrain
 from curricula import epoch_settings
 from study import jobs
 from study.plan import Plan, run_folder
 from visual_curricula.machine import hardware
+from visual_curricula.machine.threads import cores
 from visual_curricula.nets.batch_norm import fit_groups
 from visual_curricula.nets.encoders import image_encoder
 from visual_curricula.nets.transformer import SIZES
+from visual_curricula.preflight.memory import kept_for_backward
 from visual_curricula.readers.cache import choose_encoding, expected_counts
 from visual_curricula.readers.folders import scan
 from visual_curricula.readers.frames import needs_of
 from visual_curricula.runfolder import runs
 from visual_curricula.runfolder.settings import Config, from_plain
 from visual_curricula.views.batch import random_batch
+from visual_curricula.views.resident import MOST_OF_MEMORY
 
+CUDA_CONTEXT = 1.5e9  # bytes that a process takes on a GPU, with its libraries' workspaces
+MOST_RUNS_A_GPU = 6
 MOST_TIMED = 2e10  # operations in a step that is timed; a larger step is worked out from its count
 
 
@@ -123,6 +129,16 @@ def bytes_of_run(cfg: Config, kept: int) -> int:
     return 4 * copies * network_of(cfg).weights
 
 
+def gpu_bytes(cfg: Config, precision: str) -> float:
+    """What the backward pass keeps and half as much again, the weights with their copies, and CUDA's own needs."""
+    return 1.5 * kept_for_backward(cfg, models.build, precision) + bytes_of_run(cfg, 0) + CUDA_CONTEXT
+
+
+def runs_a_gpu(bytes_a_run: float, free_bytes: int, cores_a_gpu: int) -> int:
+    """A small run leaves a GPU idle while its core launches the next operation, so each needs a core as well."""
+    return max(min(int(0.9 * free_bytes // bytes_a_run), cores_a_gpu, MOST_RUNS_A_GPU), 1)
+
+
 @cache
 def count_frames(folder: str, pattern: str | None, fps: float) -> int:
     return int(expected_counts(scan(Path(folder), pattern), fps).sum())
@@ -141,7 +157,7 @@ def measure(out: Path, plan: Plan, todo: list[str], kind: str | None, precision:
     per_step = {cost: median(values) for cost, values in logged.items() if values}
     sources = {"finished runs"} if per_step else set()
     seconds, disk, caches = {}, 0, {}
-    needs_by_schedule = {}
+    needs_by_schedule, kinds = {}, {}
     for name in (name for name in todo if name in plan.runs and name not in trained):
         run, cfg = plan.runs[name], from_plain(plan.runs[name].settings)
         if (schedule := (run.schedule, cfg.lightings)) not in needs_by_schedule:
@@ -157,6 +173,7 @@ def measure(out: Path, plan: Plan, todo: list[str], kind: str | None, precision:
         elif cost_of(cfg) not in per_step:
             per_step[cost_of(cfg)] = operations_of_step(cfg) / operations_a_second(device, precision)
             sources.add("a count of each large model's operations, which may be off by a factor of two or more")
+        kinds[cost_of(cfg)] = cfg
         seconds[name] = cfg.steps * per_step[cost_of(cfg)]
         disk += bytes_of_run(cfg, len(run.kept))
         raw = choose_encoding(frames * len(cfg.lightings), cfg.frame_size) == "raw"
@@ -164,4 +181,18 @@ def measure(out: Path, plan: Plan, todo: list[str], kind: str | None, precision:
         for version in ("", *needs.lightings, "between" if needs.between else ""):
             caches[folder, needs.ages, cfg.frame_size, version] = frames * each
     gpus = torch.cuda.device_count() if device.type == "cuda" else 0
-    return {"gpus": gpus, "seconds": seconds, "sources": sorted(sources), "disk": disk, "cache": sum(caches.values())}
+    sharing = 1
+    if gpus and plan.study.preset != "paper" and kinds:  # a published recipe keeps a GPU busy by itself
+        free, total = torch.cuda.mem_get_info(device)
+        frames_held = min(sum(caches.values()), MOST_OF_MEMORY * total)
+        sharing = runs_a_gpu(
+            max(gpu_bytes(cfg, precision) for cfg in kinds.values()) + frames_held, free, cores() // gpus
+        )
+    return {
+        "gpus": gpus,
+        "runs_a_gpu": sharing,
+        "seconds": seconds,
+        "sources": sorted(sources),
+        "disk": disk,
+        "cache": sum(caches.values()),
+    }

@@ -20,9 +20,9 @@ class WorkerDied(UserError):
     pass
 
 
-def environments(gpus: int, count: int | None, preset: str) -> list[dict[str, str]]:
+def environments(gpus: int, count: int | None, preset: str, runs_a_gpu: int = 1) -> list[dict[str, str]]:
     """One for each worker. Small runs gain little from threads, and large ones fill a CPU's memory."""
-    count = count or gpus or (1 if preset == "paper" else cores())
+    count = count or gpus * runs_a_gpu or (1 if preset == "paper" else cores())
     shared = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(cores() // count, 1))}
     if not gpus:
         return [shared] * count

@@ -19,7 +19,7 @@ from PIL import Image
 import curricula
 import presets
 import pretrain
-from study import papers, plan, workers
+from study import estimate, papers, plan, workers
 from study.__main__ import main
 from study.experiments import ORDERING, Choice, Study
 from study.values import as_words, read_values, settings_for
@@ -204,6 +204,14 @@ def test_each_gpu_gets_a_worker_from_those_that_the_job_was_given(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
     assert [each["CUDA_VISIBLE_DEVICES"] for each in workers.environments(2, None, "paper")] == ["2", "5"]
     assert [each["CUDA_VISIBLE_DEVICES"] for each in workers.environments(2, 4, "demo")] == ["2", "5", "2", "5"]
+    assert [each["CUDA_VISIBLE_DEVICES"] for each in workers.environments(2, None, "lab", 3)] == ["2", "5"] * 3
+
+
+def test_small_runs_share_a_gpu_as_far_as_its_memory_and_its_cores_allow():
+    lab_run = estimate.gpu_bytes(presets.resolve("simclr", "lab"), "bfloat16")
+    assert 3e9 < lab_run < 8e9  # 512 views keep about 5 MB each in a ResNet-18 at 112 px
+    shares = [estimate.runs_a_gpu(5e9, free, cores) for free, cores in ((4e9, 16), (24e9, 16), (80e9, 16), (80e9, 2))]
+    assert shares == [1, 4, 6, 2]
 
 
 def test_a_lightings_name_reaches_neither_the_shell_nor_a_path(tmp_path, capsys):
