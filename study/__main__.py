@@ -105,7 +105,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--embed-frames", action="store_true", help="show frames of your own data in the report")
 
     add = parser.add_argument_group("machine").add_argument
-    add("--jobs", type=ranged(int, 1, 1024), help="runs side by side; default: as many as fit on the GPUs, or one a core")
+    add("--jobs", type=ranged(int, 1, 1024), help="runs side by side; default: what fits on the GPUs, or one a core")
     add("--device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
     add("--precision", choices=("float32", "bfloat16"), help="default: bfloat16 where the hardware has it")
 
