@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import argparse
 import math
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -214,12 +213,12 @@ def start(args: argparse.Namespace, refuse_unused: bool = False) -> None:
 
     from visual_curricula.machine import hardware, processes
 
-    rank, nproc = processes.place_in_launch(args.nproc or hardware.default_processes(args.device))
+    device, rank = hardware.use_device(args.device), processes.rank_in_launch()
     with ExitStack() as locks:
         if rank == 0:
             locks.enter_context(runs.lock(run))
         stored = runs.read_config(run) if runs.is_started(run) and not args.afresh else None
-        cfg, frames, trace = checked_run(args, run, stored, nproc, refuse_unused)
+        cfg, frames, trace, nproc = checked_run(args, run, stored, device, refuse_unused)
         if stored and runs.is_finished(run):
             say(f"{run} is finished: nothing to do")
         else:
@@ -230,19 +229,21 @@ def start(args: argparse.Namespace, refuse_unused: bool = False) -> None:
                     write_first_files(args, run, cfg, frames, trace, machine)
                 runs.say_what_it_is(run, "{processes} x {device}, {precision}".format(**machine))
             if not args.dry_run:
-                processes.launch(train_and_log, (args, run, cfg, frames), nproc, args.device)
+                is_long = device.type == "cuda" and cfg.preset == "paper" and cfg.steps >= 2000
+                compiles = hardware.should_compile(args.compile, is_long, device)  # it takes a minute or two
+                processes.launch(train_and_log, (args, run, cfg, frames, compiles), nproc, args.device)
     if rank == 0:
         report({"run": str(run), "dry_run": True} if args.dry_run else runs.summary(run))
 
 
 def checked_run(
-    args: argparse.Namespace, run: Path, stored: dict[str, Any] | None, nproc: int, refuse_unused: bool
-) -> tuple[Config, Frames, Trace]:
-    """The final settings, the frames, and a trace of the code. A `stored` run must match in all three."""
+    args: argparse.Namespace, run: Path, stored: dict[str, Any] | None, device: torch.device, refuse_unused: bool
+) -> tuple[Config, Frames, Trace, int]:
+    """The final settings, frames and trace of the code, which a `stored` run must match; and how many processes."""
     import data
     import models
     from visual_curricula.machine import hardware, processes
-    from visual_curricula.nets.batch_norm import fit_groups
+    from visual_curricula.nets.batch_norm import fit_groups, most_processes
     from visual_curricula.preflight import checks, memory, traces
 
     same_learner = stored and stored["learner"] == args.learner
@@ -254,8 +255,17 @@ def checked_run(
         if args.dry_run:
             raise UserError(f"{run} holds a trained run, which a dry run would overwrite: give another --out")
     will_train = not (stored and runs.is_finished(run))
+    nproc = 1
     if will_train:
-        planned = fit_groups(planned, nproc, may_rise=not stored and args.bn_groups is None)
+        may_rise = not stored and args.bn_groups is None
+        nproc = (
+            processes.torchrun_size()
+            or args.nproc
+            or most_processes(planned, hardware.gpu_count(args.device), may_rise)
+        )
+        planned = fit_groups(planned, nproc, may_rise)
+        hardware.pick_device(args.device, 0 if processes.under_torchrun() else nproc - 1)  # refuses too few GPUs
+        hardware.should_compile(args.compile, False, device)  # refuses a --compile that cannot work
     trace_under = partial(traces.trace_learner, planned, prepare, train, data.Loader)
     trace, unread = trace_under(curricula.Setting())
     if any(setting.share < 1 for setting in curricula.developmental(planned)):
@@ -263,7 +273,6 @@ def checked_run(
     unread &= traces.unread_by(curricula.developmental, planned)
     if unknown := sorted(unread - presets.DESCRIPTIONS.keys()):
         raise UserError(f"the recipe of {args.learner} sets {unknown[0]}, which nothing reads: mend it in presets.py")
-    device = hardware.pick_device(args.device)
     if will_train and device.type == "cpu" and not (args.dry_run or args.compile or processes.under_torchrun()):
         memory.require_memory(planned, models.build, args.precision or hardware.pick_precision(device))
 
@@ -284,7 +293,7 @@ def checked_run(
     else:
         checks.check_manipulation(cfg, frames, data.Loader, trace_under, curricula.developmental(cfg), args.dry_run)
         models.check_data(cfg, frames)
-    return cfg, frames, trace
+    return cfg, frames, trace, nproc
 
 
 def write_first_files(
@@ -396,7 +405,9 @@ def train(
         yield batch, {"loss": mean_loss, "feature_std": spread(embeddings), **measures}
 
 
-def train_and_log(device: torch.device, args: argparse.Namespace, run: Path, cfg: Config, frames: Frames) -> None:
+def train_and_log(
+    device: torch.device, args: argparse.Namespace, run: Path, cfg: Config, frames: Frames, compiles: bool
+) -> None:
     """One process's part of the run, from its checkpoint if there is one."""
     import data
     from visual_curricula.machine import hardware, processes, threads
@@ -405,8 +416,7 @@ def train_and_log(device: torch.device, args: argparse.Namespace, run: Path, cfg
     from visual_curricula.views.resident import ResidentFrames, fits_on_gpu
 
     learner, optimizer = prepare(cfg, device)
-    worth_compiling = device.type == "cuda" and cfg.preset == "paper" and cfg.steps >= 2000  # it takes a minute or two
-    if args.compile or (args.compile is None and worth_compiling):
+    if compiles:
         compile_encoders(learner)
     log = RunLog(run, cfg, frames, learner, optimizer)
     loader = data.Loader(cfg, frames, device)
@@ -418,8 +428,7 @@ def train_and_log(device: torch.device, args: argparse.Namespace, run: Path, cfg
     batches = loader.batches(range(log.step, cfg.steps), workers)
     precision, kept_epochs = args.precision or hardware.pick_precision(device), curricula.kept_epochs(cfg)
 
-    asked_to_stop = threading.Event()
-    with processes.on_stop_signal(asked_to_stop.set), log.checkpoints:
+    with processes.postponing_stops() as asked_to_stop, log.checkpoints:
         for batch, measures in train(cfg, learner, optimizer, batches, precision):
             log.add_step(batch, measures, loader.waited)
             is_last = log.step == cfg.steps
@@ -441,7 +450,8 @@ def train_and_log(device: torch.device, args: argparse.Namespace, run: Path, cfg
                 log.checkpoints.wait()
                 processes.barrier()  # the others wait until the checkpoint is whole
                 raise Stopped
-    log.finish()
+        log.checkpoints.wait()
+        log.finish()
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from statistics import mean, median, stdev
 from typing import Any
 
 from visual_curricula import flags
+from visual_curricula.machine.hardware import gpu_count
 from visual_curricula.machine.messages import UserError, exit_with, report, say
 from visual_curricula.machine.threads import cores
 
@@ -118,7 +119,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--repeats", type=flags.ranged(int, 1, 100), default=3)
     args = parser.parse_args(argv)
     lacks = {
-        "pretrain-gpu": python("import torch; print(torch.cuda.is_available())") != "True" and "a GPU",
+        "pretrain-gpu": not gpu_count(None) and "a GPU",
         "videomae": not find_spec("transformers") and "transformers",
         "quality": not find_spec("lightly") and "lightly",
     }

@@ -12,6 +12,7 @@ from PIL import Image
 import house
 import presets
 from visual_curricula.machine.disk import cache_root, locked, replacing
+from visual_curricula.machine.hardware import gpu_count
 from visual_curricula.runfolder.settings import Config
 
 HEAVIEST_BLUR = 223
@@ -55,7 +56,7 @@ class Work:
 
 def work_of(row: str) -> Work:
     paper, demo = presets.resolve("moco", "paper", batch_size=24), presets.resolve("moco", "demo")
-    on_gpu = torch.cuda.is_available()
+    on_gpu = gpu_count(None) > 0
     gpu = Work(replace(paper, batch_size=192), 4096, 30, 120, "cuda")
     large = gpu if on_gpu else Work(paper, 512, 2, 2)
     clips = presets.resolve("videomae", "paper", batch_size=32 if on_gpu else 2)

@@ -55,6 +55,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
             metavar="N",
             help=f"{meaning} ({limits}; default {default})",
         )
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
     return parser.parse_args(argv)
 
 
@@ -81,6 +82,9 @@ def main(argv: list[str]) -> None:
     if out.exists() and not (out / "house.json").exists() and any(p.name[0] != "." for p in out.iterdir()):
         raise UserError(f"{out} holds other files. Choose a new or empty folder for --out")
 
+    from visual_curricula.machine.hardware import use_device
+
+    use_device(args.device)
     with locked(out / ".lock", refuse=f"another process is rendering into {out}"):
         record_settings(out, settings)
         for name, draw in (("contact-sheet.jpg", contact_sheet), ("floor-plan.png", floor_plan)):

@@ -28,6 +28,7 @@ from house.surface import (
     where_positive,
 )
 from house.trace import Cameras, cameras, dot, onto, take_columns, tensor, trace, unpack
+from visual_curricula.machine.hardware import default_device
 
 SPREAD = 0.6  # a field of view of 62 degrees
 VOXEL, PAD = 0.07, 0.42
@@ -81,8 +82,13 @@ def crowding(solids: Sequence[Solid]) -> tuple[Tensor, Tensor]:
     return blurred(0.075), blurred(0.24)
 
 
-@lru_cache(maxsize=1)
 def lit_house(seed: int) -> LitHouse:
+    return _lit_house(seed, default_device())
+
+
+@lru_cache(maxsize=1)
+def _lit_house(seed: int, device: torch.device) -> LitHouse:
+    """The device is an argument so that a house which was built on another is not used again."""
     solids = build(seed).solids
     world = scene(solids)
     x, y = np.mgrid[-ROOM_CELL : WIDTH + ROOM_CELL : ROOM_CELL, -ROOM_CELL : DEPTH + ROOM_CELL : ROOM_CELL]

@@ -20,7 +20,6 @@ from house.trace import (
     SAMPLES,
     Cameras,
     Geometry,
-    device,
     dot,
     geometry,
     onto,
@@ -29,6 +28,7 @@ from house.trace import (
     trace,
     unpack,
 )
+from visual_curricula.machine.hardware import default_device
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +65,8 @@ def scene(solids: Sequence[Solid]) -> Scene:
 
 
 @cache
-def textures() -> Tensor:
-    return tensor(atlas()[None])
+def textures(device: torch.device) -> Tensor:
+    return tensor(atlas()[None]).to(device)
 
 
 def lookup(volume: Tensor, *index: Tensor) -> Tensor:
@@ -106,11 +106,11 @@ def pattern_at(point: Tensor, normal: Tensor, layer: Tensor, footprint: Tensor) 
     from_x = where_positive(nx - ny).mul_(1 - from_above)
     u, v = torch.lerp(point[0], point[1], from_x), torch.lerp(point[2], point[1], from_above)
     level = (footprint * TEXELS).log2_().clamp_(0, LEVELS - 1)
-    return lookup(textures(), layer + level, (v - v.floor()) * TEXELS, (u - u.floor()) * TEXELS)[0]
+    return lookup(textures(default_device()), layer + level, (v - v.floor()) * TEXELS, (u - u.floor()) * TEXELS)[0]
 
 
 def frames_a_batch(size: int) -> int:
-    return max(1, (2**21 if device().type == "cuda" else 2**16) // size**2)
+    return max(1, (2**21 if default_device().type == "cuda" else 2**16) // size**2)
 
 
 def look(world: Scene, view: Cameras, size: int) -> Points:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from house.solids import Solid
+from visual_curricula.machine.hardware import default_device
 
 SAMPLES = ((0.375, 0.125), (0.875, 0.375), (0.125, 0.625), (0.625, 0.875))  # a rotated grid in the pixel
 NEAR, FAR = 0.02, 40.0
@@ -25,12 +26,8 @@ SIGNS = tuple(itertools.product((-1.0, 1.0), repeat=3))
 EDGES = tuple((corner, corner | bit) for corner in range(8) for bit in (1, 2, 4) if not corner & bit)
 
 
-def device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def tensor(values: object) -> Tensor:
-    return torch.as_tensor(np.ascontiguousarray(values, np.float32), device=device())
+    return torch.as_tensor(np.ascontiguousarray(values, np.float32), device=default_device())
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,7 +166,7 @@ def trace(world: Geometry, view: Cameras, size: int) -> Tensor:
     # Near walls, then far walls, then all else: each pass hides most of the next.
     pass_of = torch.where(world.wall[solid], (nearest > 1.5).long(), 2 + world.kind[solid].long())[owner]
     nearest, labels = nearest[owner], solid.int()
-    hits = torch.full((frames * tiles * tiles, offsets.shape[1]), MISS, dtype=torch.int32, device=device())
+    hits = torch.full((frames * tiles * tiles, offsets.shape[1]), MISS, dtype=torch.int32, device=default_device())
     chunk = (2**23 if hits.is_cuda else 2**16) // offsets.shape[1]  # a CPU's chunk stays in its cache
     for number, enter in enumerate((enter_box, enter_box, *ENTER)):
         farthest = unpack(hits.amax(1))[0] + DEPTH_STEP

@@ -14,6 +14,21 @@ import torch
 from PIL import Image
 
 ROOT = Path(__file__).parent.parent
+USERS_ENVIRONMENT = dict(os.environ)
+
+
+def pytest_configure(config):
+    """Tests and their processes see no GPU, so they are the same on every machine. `pytest -m gpu` runs the rest."""
+    config.addinivalue_line("markers", "gpu: needs a GPU; test_gpus.py runs these in a process that sees it")
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_runtest_setup(item):
+    from visual_curricula.machine.hardware import gpu_count
+
+    if item.get_closest_marker("gpu") and not gpu_count(None):
+        pytest.skip("no GPU in this process")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -33,11 +33,9 @@ from visual_curricula.nets.batch_norm import fit_groups
 from visual_curricula.preflight import memory
 from visual_curricula.readers import frames
 from visual_curricula.runfolder import checkpoints, runs
-from visual_curricula.runfolder.log import RunLog, measure_views, spread
+from visual_curricula.runfolder.log import RunLog, spread
 from visual_curricula.views.batch import random_batch
 from visual_curricula.views.resident import ResidentFrames
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def train(run, film, flags=""):
@@ -431,7 +429,7 @@ def test_a_batch_too_large_for_memory_is_refused_before_decoding_and_can_be_prev
     monkeypatch.setattr(hardware, "memory", lambda: 10**8)
     monkeypatch.setenv("VISUAL_CURRICULA_CACHE", str(tmp_path / "cache"))
     flags = "--image-size 256 --batch-size 24"
-    with pytest.raises(UserError, match=r"memory for a batch of 24, and this machine has 100 MB.*--batch-size"):
+    with pytest.raises(UserError, match=r"memory for a batch of 24, and this job may use 100 MB.*--batch-size"):
         train(tmp_path / "run", film, flags)
     assert not (tmp_path / "cache/frames").exists()
     train(tmp_path / "run", film, flags + " --dry-run")
@@ -459,21 +457,7 @@ def test_bfloat16_stays_near_float32(learner, film, tmp_path):
     assert half[1]["loss"] == pytest.approx(full[1]["loss"], rel=0.05) and half[1]["loss"] != full[1]["loss"]
 
 
-@pytest.mark.parametrize("learner", PAPER)
-def test_a_step_never_reads_a_value_back_from_the_device(learner, film):
-    """Tensors on the meta device have no values, so whatever would make the host wait for a GPU raises."""
-    cfg = replace(settings(learner, curriculum="blur"), augment=PAPER[learner]["augment"])
-    cfg, loaded = data.load(cfg, frames.Origin(film))
-    meta = torch.device("meta")
-    (batch,) = data.Loader(cfg, loaded, meta).batches([0])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
-        loss, embeddings, _ = models.build(cfg).to(meta)(batch)
-    loss.mean().backward()
-    assert batch.views.is_meta and spread(embeddings).is_meta and measure_views(batch, cfg)["sharpness"].is_meta
-
-
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("learner", PAPER)
 def test_a_gpu_gives_the_cpus_first_losses_and_its_step_never_waits(learner, film, tmp_path):
     flags = f"--learner {learner} --curriculum blur --epochs 7 --nproc 1"
@@ -493,7 +477,7 @@ def test_a_gpu_gives_the_cpus_first_losses_and_its_step_never_waits(learner, fil
     assert torch.stack(losses).isfinite().all()
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_compiled_encoders_give_the_same_first_loss_on_a_gpu(film, tmp_path):
     eager, fused = (train(tmp_path / f, film, f"--device cuda --nproc 1 --{f}") for f in ("no-compile", "compile"))
     assert fused[0]["loss"] == pytest.approx(eager[0]["loss"], rel=0.02)

@@ -98,6 +98,10 @@ def add_machine_flags(parser: argparse.ArgumentParser) -> Callable[..., argparse
         type=ranged(int, 0, 1024),
         help="threads a process that load data; default: by the cores",
     )
-    add("--nproc", type=ranged(int, 1, 256), help="processes on this machine; default: one a GPU, or 1")
+    add(
+        "--nproc",
+        type=ranged(int, 1, 256),
+        help="processes on this machine; default: one a GPU, as far as they fit the batch",
+    )
     add("--checkpoint-seconds", type=ranged(float, 0, 10**7), default=60.0, help="time between checkpoints (60)")
     return add

@@ -14,6 +14,7 @@ import torch
 from conftest import ROOT, command, run_script, same_weights, weights
 
 import pretrain
+from visual_curricula.machine.messages import Stopped, exit_with
 from visual_curricula.runfolder import runs
 
 
@@ -32,8 +33,10 @@ def wait_for(condition, process):
         time.sleep(0.02)
 
 
-def start(*args):
-    return subprocess.Popen(args, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True)
+def start(*args, env=None):
+    return subprocess.Popen(
+        args, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True
+    )
 
 
 LEARNERS = {
@@ -57,6 +60,7 @@ def by_two(film, tmp_path_factory):
     jobs = [start(*command("pretrain.py", *flags(root / name, film, brief(name)), "--nproc", 2)) for name in LEARNERS]
     errors = [job.communicate(timeout=300)[1] for job in jobs]
     assert [job.returncode for job in jobs] == [0] * len(jobs), errors
+    assert not any("Warning" in text for text in errors), errors
     return root
 
 
@@ -101,6 +105,29 @@ def test_two_processes_hold_their_folder_listen_on_loopback_and_save_on_ctrl_c_f
     assert f"resuming from step {step}" in process.communicate(timeout=100)[1] and process.returncode == 130
 
 
+@pytest.mark.parametrize(("nproc", "send"), [(1, os.kill), (2, os.kill), (2, os.killpg)])
+def test_slurms_warning_saves_every_step_done_whether_it_reaches_one_process_or_all(nproc, send, film, tmp_path):
+    process = start(*command("pretrain.py", *flags(tmp_path, film, "--epochs 10000"), "--nproc", nproc))
+    wait_for(lambda: len(runs.read_log(tmp_path)) > 2, process)
+    send(process.pid, signal.SIGUSR1)
+    assert "Traceback" not in process.communicate(timeout=100)[1] and process.returncode == 130
+    assert weights(tmp_path, "checkpoint.pt")["step"] == len(runs.read_log(tmp_path))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_outside_the_training_loop_ends_any_script_with_the_same_status(number):
+    with pytest.raises(SystemExit) as ended:
+        exit_with(lambda _: signal.raise_signal(number), [])
+    assert ended.value.code == 130
+
+
+def test_a_signal_while_the_last_files_are_written_is_not_lost_to_the_work_that_follows(film, tmp_path, monkeypatch):
+    monkeypatch.setattr("visual_curricula.runfolder.log.draw_curves", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    with pytest.raises(Stopped):
+        pretrain.main(flags(tmp_path, film))
+    assert runs.is_finished(tmp_path)
+
+
 def test_a_full_disk_ends_all_processes_with_a_message_and_loses_no_checkpoint(film, tmp_path):
     args = flags(tmp_path, film)
     pretrain.main(args)
@@ -117,7 +144,9 @@ def test_a_full_disk_ends_all_processes_with_a_message_and_loses_no_checkpoint(f
     assert (tmp_path / "checkpoint.pt").read_bytes() == before and not list(tmp_path.glob(".*partial"))
 
 
-def test_two_torchrun_nodes_survive_a_kill_and_end_as_an_unbroken_run(film, tmp_path, monkeypatch):
+def test_two_torchrun_nodes_with_their_own_caches_survive_a_kill_and_end_as_an_unbroken_run(
+    film, tmp_path, monkeypatch
+):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     more, run = "--learner ess --epochs 40 --checkpoint-seconds 0", tmp_path / "broken"
 
@@ -126,7 +155,8 @@ def test_two_torchrun_nodes_survive_a_kill_and_end_as_an_unbroken_run(film, tmp_
             port = free.getsockname()[1]
         launcher = f"-m torch.distributed.run --nnodes 2 --master-addr 127.0.0.1 --master-port {port}".split()
         script = [str(ROOT / "pretrain.py"), *flags(run, film, more)]
-        return [start(sys.executable, *launcher, f"--node-rank={rank}", "--", *script) for rank in (0, 1)]
+        envs = [os.environ | {"VISUAL_CURRICULA_CACHE": str(tmp_path / f"cache-{port}-{rank}")} for rank in (0, 1)]
+        return [start(sys.executable, *launcher, f"--node-rank={i}", "--", *script, env=envs[i]) for i in (0, 1)]
 
     first, second = nodes()
     wait_for((run / "checkpoint.pt").exists, first)

@@ -14,7 +14,7 @@ from visual_curricula.views import augment
 from visual_curricula.views.factors import change_picture
 from visual_curricula.views.pixels import blur_matrix
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def photos(n, side):

@@ -1,5 +1,6 @@
 """Writing to disk so that a kill, a full disk or a second process leaves nothing half done."""
 
+import errno
 import fcntl
 import json
 import os
@@ -69,6 +70,15 @@ def locked(path: Path, refuse: str | None = None) -> Iterator[None]:
                 raise UserError(refuse) from None
             say(f"waiting for another process that is writing in {path.parent}")
             fcntl.lockf(file, fcntl.LOCK_EX)
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP):
+                raise
+            setting = "VISUAL_CURRICULA_CACHE" if path.is_relative_to(cache_root()) else "--out"
+            raise UserError(
+                f"the disk of {path.parent} has no file locks ({error.strerror}), so two jobs could spoil each "
+                f"other's files there. Put {setting} on another disk, such as your home or the node's own, or ask "
+                "for locks to be turned on (Lustre's mount option flock, or NFS's lock service)"
+            ) from None
         yield
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from functools import cache
 from importlib.metadata import version
 
 import cv2
@@ -10,24 +11,72 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from visual_curricula.machine.messages import UserError
+from visual_curricula.machine.gpus import find_gpus, why_not_compile
+from visual_curricula.machine.limits import memory_limit
+from visual_curricula.machine.messages import UserError, say
+from visual_curricula.machine.threads import cores
 
 CPU = torch.device("cpu")
 
 
+def gpu_count(kind: str | None) -> int:
+    """The GPUs that work may use, given --device. A GPU that cannot be used is never passed over in silence."""
+    if kind == "cpu":
+        return 0
+    gpus = find_gpus()
+    if not gpus.count and (kind == "cuda" or (gpus.is_fault and torch.backends.cuda.is_built())):
+        raise UserError(f"no GPU can be used, because {gpus.reason}. To work on the CPU, give --device cpu")
+    if gpus.is_fault:
+        _say_why_on_the_cpu()
+    return gpus.count
+
+
+@cache
+def _say_why_on_the_cpu() -> None:
+    say(f"note: the CPU is used although this machine has a GPU, because {find_gpus().reason}")
+
+
 def pick_device(kind: str | None, index: int = 0) -> torch.device:
-    if kind == "cpu" or (kind is None and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    if index >= torch.cuda.device_count():
+    if not (count := gpu_count(kind)):
+        return CPU
+    if index >= count:
         raise UserError(
-            f"torch sees {torch.cuda.device_count()} GPUs, and each process needs its own: "
-            "lower --nproc, or use --device cpu"
+            f"torch sees {count} GPU(s), and each process needs its own: lower --nproc, or use --device cpu"
         )
     return torch.device("cuda", index)
 
 
+_script_device: torch.device | None = None
+
+
+def use_device(kind: str | None) -> torch.device:
+    """A script's first call: it checks --device, and makes that the `default_device`."""
+    global _script_device
+    _script_device = pick_device(kind, int(os.environ.get("LOCAL_RANK", 0)))  # torchrun sets that
+    return _script_device
+
+
+def default_device() -> torch.device:
+    """For code that is given no device, as the house's renderer is. Outside a script, a GPU if one can be used."""
+    if _script_device is None and find_gpus().is_fault:
+        _say_why_on_the_cpu()
+    return _script_device or (torch.device("cuda", 0) if find_gpus().count else CPU)
+
+
 def default_processes(kind: str | None) -> int:
-    return 1 if kind == "cpu" else max(torch.cuda.device_count(), 1)
+    return max(gpu_count(kind), 1)
+
+
+def should_compile(asked: bool | None, is_worth_it: bool, device: torch.device) -> bool:
+    """`asked` is --compile or --no-compile. With neither, it is done where it pays and can work."""
+    if not (is_worth_it if asked is None else asked):
+        return False
+    reason = why_not_compile(device)
+    if reason and asked:
+        raise UserError(f"--compile cannot work, because {reason}. Or leave the flag out")
+    if reason:
+        say(f"note: the encoders are not compiled, which is slower, because {reason}")
+    return not reason
 
 
 def pick_precision(device: torch.device) -> str:
@@ -44,8 +93,8 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 
 
 def memory() -> int:
-    """The machine's physical memory, in bytes."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """The bytes that this job may use: the machine's, or the limit of its container or its Slurm job."""
+    return int(min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_limit()))
 
 
 def describe(device: torch.device) -> str:
@@ -63,6 +112,8 @@ def machine_record(kind: str | None, precision: str | None, processes: int) -> d
 
 
 def tune(device: torch.device) -> None:
+    if torch.get_num_threads() > cores():  # torch does not know a container's quota
+        torch.set_num_threads(cores())
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from visual_curricula.machine.signals import interrupt, on_stop_signal
+
 
 class UserError(Exception):
     """A fault that the user can mend. Its message names the cause and the fix."""
@@ -75,12 +77,13 @@ def explain(error: BaseException) -> str | None:
 
 
 def exit_with(main: Callable[[list[str]], int | None], argv: list[str] | None = None) -> NoReturn:
-    """Run a script's `main`. Bad input exits with status 2 and no traceback; an interruption with 130."""
+    """Run a script's `main`. Bad input exits with status 2 and no traceback; any stop signal with 130."""
     # Read when torch loads. With OpenMP's own value, idle threads spin for so long that a run which shares
     # its cores with another job slows down tenfold.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
-        sys.exit(main(sys.argv[1:] if argv is None else argv) or 0)
+        with on_stop_signal(interrupt):
+            sys.exit(main(sys.argv[1:] if argv is None else argv) or 0)
     except (KeyboardInterrupt, Stopped):
         say("stopped: the same command goes on from here")
         sys.exit(130)

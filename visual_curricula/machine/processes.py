@@ -2,9 +2,9 @@
 
 import gc
 import os
-import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -17,9 +17,8 @@ from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedExc
 
 from visual_curricula.machine.hardware import pick_device, tune
 from visual_curricula.machine.messages import Stopped, UserError, explain
+from visual_curricula.machine.signals import STOP_SIGNALS, on_stop_signal
 from visual_curricula.machine.threads import cores
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def rank() -> int:
@@ -30,9 +29,14 @@ def world() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def place_in_launch(nproc: int) -> tuple[int, int]:
-    """The rank and the number of processes that `launch` will give. Until then, each process works alone."""
-    return (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if under_torchrun() else (0, nproc)
+def rank_in_launch() -> int:
+    """The rank that `launch` will give this process. Until then, each process works alone."""
+    return int(os.environ["RANK"]) if under_torchrun() else 0
+
+
+def torchrun_size() -> int | None:
+    """The number of processes on all machines, if torchrun has started them."""
+    return int(os.environ["WORLD_SIZE"]) if under_torchrun() else None
 
 
 def on_this_machine() -> int:
@@ -81,7 +85,10 @@ def data_parallel(learner: torch.nn.Module) -> torch.nn.Module:
     """The learner, with its gradients averaged over the processes."""
     if world() == 1:
         return learner
-    return torch.nn.parallel.DistributedDataParallel(learner, broadcast_buffers=False, gradient_as_bucket_view=True)
+    model = torch.nn.parallel.DistributedDataParallel(learner, gradient_as_bucket_view=True)
+    # Every process keeps the same queue already. The argument for this differs between versions of torch.
+    model.broadcast_buffers = False
+    return model
 
 
 def barrier() -> None:
@@ -97,13 +104,18 @@ def from_each(value: Any) -> list[Any]:
 
 
 @contextmanager
-def on_stop_signal(handler: Callable[[], object]) -> Iterator[None]:
-    previous = [signal.signal(number, lambda *_: handler()) for number in STOP_SIGNALS]
-    try:
-        yield
-    finally:
-        for number, old in zip(STOP_SIGNALS, previous, strict=True):
-            signal.signal(number, old)
+def postponing_stops(on_signal: Callable[[], object] = lambda: None) -> Iterator[threading.Event]:
+    """A stop signal only sets the event, so that the work can save first. If the work ends instead, it stops then."""
+    asked = threading.Event()
+
+    def handle() -> None:
+        asked.set()
+        on_signal()
+
+    with on_stop_signal(handle):
+        yield asked
+    if asked.is_set():
+        raise Stopped
 
 
 def launch(work: Callable[..., None], args: tuple, nproc: int, device_kind: str | None) -> None:
@@ -124,17 +136,19 @@ def launch(work: Callable[..., None], args: tuple, nproc: int, device_kind: str 
             for process in children.processes:
                 process.terminate()
 
-        try:
-            with on_stop_signal(pass_on):
+        with postponing_stops(pass_on) as asked_to_stop:
+            try:
                 while not children.join(grace_period=5):  # one failure ends them all
                     pass
-        except (ProcessExitedException, ProcessRaisedException) as error:
-            if os.path.exists(f"{folder}/error"):
-                with open(f"{folder}/error") as file:
-                    raise UserError(file.read()) from None
-            if isinstance(error, ProcessExitedException) and error.exit_code in (130, -signal.SIGTERM):
-                raise Stopped from None
-            raise
+            except (ProcessExitedException, ProcessRaisedException) as error:
+                if os.path.exists(f"{folder}/error"):
+                    with open(f"{folder}/error") as file:
+                        raise UserError(file.read()) from None
+                # One that stops before it has anything to save makes the others fail, as they wait for it.
+                status = getattr(error, "exit_code", 1)
+                if asked_to_stop.is_set() or status == 130 or -status in STOP_SIGNALS:
+                    raise Stopped from None
+                raise
 
 
 def _child(

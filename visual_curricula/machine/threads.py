@@ -4,6 +4,7 @@ Threads start at no cost, share the index and die with the run, and results keep
 number of workers never changes a result.
 """
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,13 +12,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
+from visual_curricula.machine.limits import core_limit
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def cores() -> int:
-    """The cores that this process may use, which under Slurm are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, which under Slurm or in a container are fewer than the machine's."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(allowed, core_limit()))
 
 
 def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int, chunk: int = 1) -> Iterator[Result]:

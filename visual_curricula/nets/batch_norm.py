@@ -15,6 +15,22 @@ from visual_curricula.runfolder.settings import Config
 MOMENTUM = 0.1  # of the running statistics, as in torch's batch norm
 
 
+def _groups_for(cfg: Config, processes: int, may_rise: bool) -> int | None:
+    batch, least = cfg.batch_size, cfg.bn_groups or 0
+    choices = range(least, batch) if may_rise else [least]
+    return next((g for g in choices if batch % g == 0 and g % processes == 0 and batch >= 2 * g), None)
+
+
+def most_processes(cfg: Config, gpus: int, may_rise: bool) -> int:
+    """The default of --nproc: one for each of as many GPUs as can share the batch and its groups evenly."""
+    counts = [n for n in range(1, gpus + 1) if cfg.batch_size % n == 0]
+    most = max((n for n in counts if cfg.bn_groups is None or _groups_for(cfg, n, may_rise)), default=1)
+    if most < gpus:
+        groups = f" in {cfg.bn_groups} batch-norm groups" if cfg.bn_groups and not may_rise else ""
+        say(f"note: using {most} of the {gpus} GPUs, as no more can share a batch of {cfg.batch_size}{groups} evenly")
+    return most
+
+
 def fit_groups(cfg: Config, processes: int, may_rise: bool) -> Config:
     """The groups must divide the batch, and the processes the groups. If they `may_rise`, the next fit is taken."""
     batch = cfg.batch_size
@@ -22,8 +38,7 @@ def fit_groups(cfg: Config, processes: int, may_rise: bool) -> Config:
         raise UserError(f"{processes} processes cannot share a batch of {batch} evenly: change --batch-size or --nproc")
     if cfg.bn_groups is None:
         return cfg
-    choices = range(cfg.bn_groups, batch) if may_rise else [cfg.bn_groups]
-    groups = next((g for g in choices if batch % g == 0 and g % processes == 0 and batch >= 2 * g), None)
+    groups = _groups_for(cfg, processes, may_rise)
     if groups is None:
         raise UserError(
             f"{cfg.bn_groups} batch-norm groups do not fit: they must cut the batch of {batch} into equal parts of 2 "

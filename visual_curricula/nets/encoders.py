@@ -55,6 +55,8 @@ def initial_encoder(cfg: Config) -> tuple[nn.Module, int]:
 
 def compile_encoders(learner: nn.Module) -> None:
     """A transformer is compiled a layer at a time, since its layers then share the compiled code."""
+    # Torch keeps the code of earlier runs in this process, and stops compiling a function once it has eight versions.
+    torch.compiler.reset()
     layers: list[nn.Module] = [module for module in learner.modules() if isinstance(module, TransformerLayer)]
     for module in layers or [child for name, child in learner.named_children() if "encoder" in name]:
         module.compile()

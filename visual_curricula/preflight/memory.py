@@ -46,5 +46,5 @@ def require_memory(cfg: Config, build: BuildLearner, precision: str) -> None:
         smaller = "--preset demo, or a lower --batch-size" if cfg.preset == "paper" else "or a lower --batch-size"
         raise UserError(
             f"on a CPU, {cfg.arch} at {cfg.image_size} px needs about {size_text(needed)} of memory for a batch of "
-            f"{cfg.batch_size}, and this machine has {size_text(hardware.memory())}. Use a GPU, {smaller}"
+            f"{cfg.batch_size}, and this job may use {size_text(hardware.memory())}. Use a GPU, {smaller}"
         )

@@ -107,7 +107,8 @@ class RunLog:
         self.settings = {name: value for name, value in runs.read_config(run).items() if name not in NOT_SETTINGS}
         if (run / "checkpoint.pt").exists():
             self._resume(run / "checkpoint.pt")
-        if any(other != (self.step, cfg) for other in processes.from_each((self.step, cfg))):
+        start = self.step, cfg, frames.fingerprint  # each machine may have read the frames into a cache of its own
+        if any(other != start for other in processes.from_each(start)):
             raise UserError("the machines disagree: give each the same flags and data, and an --out on a shared disk")
         if self.writes:
             runs.write_log(run, self.lines)

@@ -1,0 +1,84 @@
+"""The GPUs that torch can use, or why it cannot. No other code asks torch whether there are any."""
+
+import os
+import re
+import shutil
+import sysconfig
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+DEVICE_FILES = Path("/dev")
+HIDING_ALL = ("", "-1", "NoDevFiles")  # values of CUDA_VISIBLE_DEVICES; the last is Slurm's, for a job with no GPU
+
+
+@dataclass(frozen=True)
+class Gpus:
+    count: int  # that torch can use
+    reason: str = ""  # why there is none
+    is_fault: bool = False  # a GPU is there for this process, and torch cannot use it
+
+
+def has_nvidia_card() -> bool:
+    """Whether the driver offers this process a card. Slurm and containers deny access to those of other jobs."""
+    return any(os.access(path, os.R_OK | os.W_OK) for path in DEVICE_FILES.glob("nvidia[0-9]*"))
+
+
+@cache
+def find_gpus() -> Gpus:
+    """It takes no GPU's memory, so the processes that are started later have all of it."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None and visible.strip() in HIDING_ALL:
+        return Gpus(0, f"CUDA_VISIBLE_DEVICES={visible} hides every GPU")
+    if not torch.backends.cuda.is_built():
+        return Gpus(0, f"torch {torch.__version__} is built for CPUs only: install a CUDA build", has_nvidia_card())
+    with warnings.catch_warnings(action="ignore"):  # torch warns of the same faults, and then goes on
+        listed = torch.cuda.device_count()  # until CUDA has started, this includes cards whose driver is too old
+        try:
+            torch.cuda.init()
+        except RuntimeError as error:
+            if not listed and not has_nvidia_card():
+                return Gpus(0, "this machine offers no NVIDIA GPU")
+            reason = f"torch {torch.__version__} cannot start CUDA: {str(error).splitlines()[0].rstrip('. ')}"
+            return Gpus(0, reason + (f" (CUDA_VISIBLE_DEVICES is {visible})" if visible else ""), is_fault=True)
+    count, built_for = torch.cuda.device_count(), torch.cuda.get_arch_list()
+    for index in range(count):
+        major, minor = torch.cuda.get_device_capability(index)
+        if not torch.version.hip and not has_kernels(built_for, major, minor):
+            reason = (
+                f"GPU {index}, {torch.cuda.get_device_name(index)}, is sm_{major}{minor}, and torch "
+                f"{torch.__version__} is built for {' '.join(built_for)}: install a build for that card, or leave it "
+                "out of CUDA_VISIBLE_DEVICES"
+            )
+            return Gpus(0, reason, is_fault=True)
+    return Gpus(count)
+
+
+def has_kernels(built_for: list[str], major: int, minor: int) -> bool:
+    """NVIDIA's rule: sm_XY runs on cards X.Y and later of the same X, and compute_XY on all later cards."""
+    return any(
+        (int(x), int(y)) <= (major, minor) and (kind == "compute" or int(x) == major)
+        for kind, x, y in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(built_for))
+    )
+
+
+def why_not_compile(device: torch.device) -> str | None:
+    """What torch.compile lacks here. It would itself say so only in the first step, with a traceback."""
+    if device.type == "cuda":
+        if not find_spec("triton"):
+            return "the package triton is not installed"
+        if not torch.version.hip and torch.cuda.get_device_capability(device) < (7, 0):
+            return f"{torch.cuda.get_device_name(device)} is older than Triton supports (Volta and later)"
+        language, variable, usual = "C", "CC", ["gcc", "clang"]
+    else:
+        language, variable, usual = "C++", "CXX", ["g++"]
+    compilers = [os.environ[variable]] if variable in os.environ else usual
+    if not any(map(shutil.which, compilers)):
+        return f"there is no {language} compiler ({' or '.join(compilers)}): install one, or name it in {variable}"
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return "Python's header files are missing: install them (python3-dev on Debian and Ubuntu)"
+    return None

@@ -1,0 +1,23 @@
+"""The signals that ask a job to stop: Ctrl-C, a scheduler's TERM, and the USR1 that Slurm can send ahead of it."""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+
+@contextmanager
+def on_stop_signal(handler: Callable[[], object]) -> Iterator[None]:
+    previous = [signal.signal(number, lambda *_: handler()) for number in STOP_SIGNALS]
+    try:
+        yield
+    finally:
+        for number, old in zip(STOP_SIGNALS, previous, strict=True):
+            signal.signal(number, old)
+
+
+def interrupt() -> NoReturn:
+    """A handler that stops the work where it stands, as Ctrl-C does. No `except Exception` can swallow that."""
+    raise KeyboardInterrupt
