@@ -233,6 +233,7 @@ def start(args: argparse.Namespace, refuse_unused: bool = False) -> None:
                 compiles = hardware.should_compile(args.compile, is_long, device)  # it takes a minute or two
                 processes.launch(train_and_log, (args, run, cfg, frames, compiles), nproc, args.device)
     if rank == 0:
+        runs.say_how_it_went(run)
         report({"run": str(run), "dry_run": True} if args.dry_run else runs.summary(run))
 
 

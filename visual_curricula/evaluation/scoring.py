@@ -1,330 +1,186 @@
-"""Scoring encoders on a labelled set: features, then the probe and retrieval, then a result file for each."""
+"""Give encoders what they lack on a labelled set: a result, a file of their features, and their robustness."""
 
 import argparse
-import io
-import json
-import math
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import redirect_stderr
-from dataclasses import asdict, replace
-from functools import cached_property
-from itertools import tee
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
 
-import presets
-from visual_curricula.evaluation import probes
-from visual_curricula.evaluation.features import Encoders, Split, encode, open_split, refit_norms, views_of
-from visual_curricula.evaluation.overlap import check_overlap, contents_of
-from visual_curricula.evaluation.subjects import Subject
+from visual_curricula.evaluation import results
+from visual_curricula.evaluation.features import encode
+from visual_curricula.evaluation.frozen import Encoder, FrozenEncoders, freeze, require_unchanged_network
+from visual_curricula.evaluation.inputs import Split, open_split
+from visual_curricula.evaluation.overlap import check_overlap, task_keys
+from visual_curricula.evaluation.probes import accuracy, as_head
+from visual_curricula.evaluation.results import Probe, Result
+from visual_curricula.evaluation.robustness import Robustness, is_same_record
+from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.machine import hardware, processes
 from visual_curricula.machine.digests import digest
-from visual_curricula.machine.disk import cache_root, locked, read_json, require_space, write_json
+from visual_curricula.machine.disk import cache_root, locked, read_json, write_json
 from visual_curricula.machine.messages import UserError, say, say_left_out
-from visual_curricula.machine.threads import default_workers
-from visual_curricula.nets.batch_norm import fold_batch_norms
-from visual_curricula.nets.encoders import initial_encoder
-from visual_curricula.preflight.traces import MadeUp, length, trace_encoder
 from visual_curricula.readers.examples import LabelledSet
-from visual_curricula.readers.images import Framing, with_margin
-from visual_curricula.runfolder import checkpoints, runs
-from visual_curricula.runfolder.identity import (
-    Stale,
-    Trace,
-    changed_parts,
-    commit,
-    set_aside,
-    source_digest,
-    trace_numbers,
-)
-from visual_curricula.runfolder.settings import Config, Protocol
+from visual_curricula.runfolder import checkpoints
+from visual_curricula.runfolder.identity import Stale, set_aside
 
-SCRIPTS = Path(presets.__file__).parent
+Todo = dict[SavedEncoder, Result]  # with what each one's result is to record
 
 
-def frozen(
-    subjects: list[Subject],
-    device: torch.device,
-    args: argparse.Namespace,
-    refit_on: Split | None = None,
-    norms: list[dict[str, Tensor]] | None = None,
-) -> Encoders:
-    """In evaluation mode, without gradients, and with no batch norm left whose statistics could move.
+@dataclass(frozen=True)
+class Scoring:
+    """One labelled set, one probe and one name for the results."""
 
-    The statistics are those measured on `refit_on`, or the given `norms`, or else the weights' own.
-    """
-    modules, widths = [], []
-    for i, subject in enumerate(subjects):
-        encoder, width = initial_encoder(subject.cfg)
-        if subject.weights:
-            checkpoints.load_encoder(encoder, subject.weights, subject.key)
-        if norms:
-            encoder.load_state_dict(encoder.state_dict() | norms[i])
-        modules.append(encoder.to(device))
-        widths.append(width)
-    workers = default_workers(device.type, processes.world()) if args.workers is None else args.workers
-    precision = args.precision or hardware.pick_precision(device)
-    encoders = Encoders(modules, widths, [subject.cfg.augment for subject in subjects], device, precision, workers)
-    if refit_on:
-        refit_norms(encoders, refit_on)
-    norms = [{key: value.cpu() for key, value in each.state_dict().items() if ".running_" in key} for each in modules]
-    for module in modules:
-        fold_batch_norms(module).requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return replace(encoders, norms=norms)
+    task: LabelledSet
+    probe: Probe
+    name: str
+    args: argparse.Namespace
 
+    def score(self, group: list[SavedEncoder], save_features: bool = False) -> list[SavedEncoder]:
+        """Give each encoder its eval/NAME.json and NAME.pt. Returns the group, less any baseline that gets none."""
+        if processes.under_torchrun():
+            raise UserError("an evaluation uses the GPUs of one machine: start it without torchrun")
+        say_left_out(self.task.left_out)
+        keys, files = task_keys(self.task), [file for file, _ in self.task.test]
+        description, todo, scored = keys.description, {}, []
+        for saved in {saved.folder: saved for saved in group}.values():
+            require_unchanged_network(saved)
+        for saved in group:
+            wanted = results.stamp(saved, description, self.probe.protocol)
+            afresh = self.args.afresh and self.may_work_on(saved)
+            try:
+                is_stored = not afresh and results.is_stored(saved, self.name, wanted, self.probe)
+            except Stale as error:
+                if not saved.is_baseline:
+                    raise
+                say(f"note: there is no untrained baseline, because {error}")
+                continue
+            if not is_stored and self.may_work_on(saved):
+                overlap = check_overlap(saved, self.task.root, files, keys.test, keys.train, self.args.allow_overlap)
+                todo[saved] = wanted | {"overlap": overlap, "code": self.probe.code(saved.cfg)}
+            if is_stored or saved in todo:
+                scored.append(saved)
+        to_save = [saved for saved in group if save_features and not saved.is_baseline]
+        self._launch(self._score, todo, [] if self.args.afresh else self._sharp_heads(todo), to_save)
+        self._launch(self._save_features, {each: {} for each in to_save if not self.features_file(each).exists()})
+        return scored
 
-def stamp(subject: Subject, task: dict[str, Any], protocol: Protocol) -> dict[str, Any]:
-    """All that decides a result, beside the code."""
-    cfg = subject.cfg
-    settings = asdict(protocol) | {"image_size": cfg.image_size, "mean": cfg.augment.mean, "std": cfg.augment.std}
-    return {
-        "format": runs.FORMAT,
-        "encoder": subject.identity,
-        "task": task,
-        "protocol": json.loads(json.dumps(settings)),
-    }
+    def update_robustness(self, group: list[SavedEncoder], tests: Robustness, wanted: bool) -> None:
+        """Take it out of the results that other tests gave it to. If it is `wanted`, add it where it is lacking."""
+        stored = {saved: read_json(saved.result(self.name)) for saved in group}
+        if not (wanted or any("robustness" in result for result in stored.values())):
+            return
+        record = tests.record(group[0].cfg.image_size)
+        for saved, result in stored.items():
+            if "robustness" in result and not is_same_record(result["code"]["robustness"], record):
+                say(f"note: the corruptions or the pixel factors have changed since {saved.result(self.name)} got its "
+                    "robustness, so that is taken out. --robustness measures it again")  # fmt: skip
+                del result["robustness"], result["code"]["robustness"]
+                set_aside(saved.result(self.name))
+                write_json(saved.result(self.name), result)
+        if wanted:
+            todo = {each: stored[each] for each in group if "robustness" not in stored[each] and self.may_work_on(each)}
+            self._launch(self._add_robustness, todo, tests, record)
 
+    def may_work_on(self, saved: SavedEncoder) -> bool:
+        """A baseline, which nobody asked for, is scored only if that is cheap."""
+        task, cfg = self.task, saved.cfg
+        is_small = cfg.arch in ("small", "vit-small") and cfg.image_size <= 64
+        few_examples = len(task.train) + len(task.test) <= 100_000 and not task.stride
+        return not saved.is_baseline or (is_small and few_examples and not self.probe.protocol.epochs)
 
-class Code:
-    """Today's code for one protocol. Its traces are measured only if the source files differ from a result's."""
+    def features_file(self, saved: SavedEncoder) -> Path:
+        return saved.result(self.name).with_suffix(".npz")
 
-    def __init__(self, protocol: Protocol) -> None:
-        self.protocol, self.source = protocol, source_digest(SCRIPTS)
-        self.encoders: dict[tuple, Trace] = {}
+    def _launch(self, work: Callable[..., None], todo: Todo, *more: Any) -> None:
+        """Call `work(device, todo, folder, *more)` in each process. After a kill, it is given the same folder."""
+        if not todo:
+            return
+        paths = [saved.result(self.name).resolve() for saved in todo]
+        for path in paths:  # a read-only folder is found out before the work
+            path.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=path.parent).close()
+        records = [record or read_json(path) for path, record in zip(paths, todo.values(), strict=True)]
+        records = [record | {"code": record["code"]["trace"]} for record in records]  # the same after a new comment
+        folder = cache_root() / "features" / digest((paths, records, self.args.precision, self.args.device))
+        with locked(folder.with_suffix(".lock")):
+            nproc = self.args.nproc or hardware.default_processes(self.args.device)
+            processes.launch(work, (todo, folder, *more), nproc, self.args.device)
+            shutil.rmtree(folder, ignore_errors=True)
 
-    @cached_property
-    def probe(self) -> Trace:
-        return trace_probe(self.protocol)
+    def _splits(self, todo: Todo) -> tuple[Split, Split]:
+        train, test = (open_split(self.task, each, next(iter(todo)).cfg) for each in (self.task.train, self.task.test))
+        return train, replace(test, setting=self.probe.test_setting)
 
-    def encoder(self, cfg: Config) -> Trace:
-        if (kind := (cfg.arch, cfg.clip_frames)) not in self.encoders:
-            self.encoders[kind] = trace_encoder(cfg)
-        return self.encoders[kind]
-
-    def record(self, cfg: Config) -> dict[str, Any]:
-        return {"commit": commit(SCRIPTS), "source": self.source, "trace": self.encoder(cfg) | self.probe}
-
-    def made(self, stored: dict[str, Any], cfg: Config) -> bool:
-        return stored["source"] == self.source or not changed_parts(stored["trace"], self.record(cfg)["trace"])
-
-    def require_same_encoder(self, subject: Subject) -> None:
-        """Weights that still fit an edited encoder would give features that no training made."""
-        stored = runs.read_config(subject.folder).get("code") if subject.run_format else None
-        if stored and stored["source"] != self.source and changed_parts(stored["trace"], self.encoder(subject.cfg)):
-            raise UserError(
-                f"the code of the {subject.cfg.arch} encoder has changed since {subject.folder} was trained: undo the "
-                "edit, or train it again with pretrain.py --afresh"
+    def _score(
+        self, device: torch.device, todo: Todo, folder: Path, heads: list[dict], to_save: list[SavedEncoder]
+    ) -> None:
+        group, protocol, classes = list(todo), self.probe.protocol, self.task.classes
+        train, test = self._splits(todo)
+        frozen = freeze([Encoder(saved) for saved in group], device, self.args, train if protocol.refit_norms else None)
+        if processes.rank() == 0:
+            say(
+                f"{self.task.name} ({self.task.layout}): {len(classes)} classes, {len(train):,} training and "
+                f"{len(test):,} test examples; {len(group)} encoder(s), {protocol.name} probe, on "
+                + hardware.describe(device)
             )
+        features = encode(frozen, train, test, 0 if heads else protocol.cache_views, folder)
+        given = [as_head(state, device) for state in heads]
+        for i, head, scores in self.probe.measure(protocol, features, given, self.args.checkpoint_seconds):
+            saved = group[i]
+            result = scores | self._own_head(saved, test, device)
+            result |= {"n_train": len(train), "n_test": len(test), "epoch": saved.epoch}
+            state = {key: value.cpu() for key, value in head.state_dict().items()}
+            state |= {"classes": classes, "norms": frozen.norms[i], "short_side": test.framing.short_side}
+            processes.exit_if_orphaned()
+            results.write(saved.result(self.name), result | todo[saved] | {"precision": frozen.precision}, state)
+            if saved in to_save:
+                features.save(i, self.features_file(saved), classes)
 
+    def _own_head(self, saved: SavedEncoder, test: Split, device: torch.device) -> Result:
+        """A supervised run's accuracy as it was trained: with its own head, and its own batch-norm statistics."""
+        path, classes = saved.folder / "head.pt", self.task.classes
+        if saved.weights != saved.folder / "backbone.pt" or not path.exists():
+            return {}
+        state = checkpoints.load(path)
+        if sorted(state["classes"]) != classes:
+            return {}
+        order = [state["classes"].index(label) for label in classes]
+        head = as_head({key: state[key][order] for key in ("weight", "bias")}, device)
+        (features,) = freeze([Encoder(saved)], device, self.args).features(test)
+        return {"own_head": accuracy(head, features.numpy(), test.labels)["top1"]}
 
-def trace_probe(protocol: Protocol) -> Trace:
-    """The head and the scores of a tiny probe on three plain colours, with a quarter of the test labels wrong."""
-    cfg = presets.resolve("moco", "smoke")
-    labels, colours = np.arange(24) % 3, np.array([[200, 0, 0], [0, 120, 0], [40, 90, 200]], np.uint8)
-
-    def split(version: int, given: np.ndarray) -> Split:
-        pictures = MadeUp(40, version)
-        return Split(given, lambda i: [pictures.read(i) // 5 + colours[labels[i]]], Framing(32, with_margin(32)))
-
-    train, test = split(1, labels), split(2, np.where(np.arange(24) < 6, (labels + 1) % 3, labels))
-    protocol = replace(protocol, epochs=min(protocol.epochs, 6), cache_views=min(protocol.cache_views, 2))
-    machine = argparse.Namespace(workers=0, precision="float32", checkpoint_seconds=math.inf)
-    subject = Subject(Path(), cfg, None, 0)
-    with tempfile.TemporaryDirectory() as work, redirect_stderr(io.StringIO()):
-        encoders = frozen([subject], torch.device("cpu"), machine, train if protocol.refit_norms else None)
-        ((_, head, scores),) = _measure(encoders, train, test, 3, protocol, [], Path(work), machine)
-        (tested,) = encoders(views_of(replace(test, blur=protocol.test_blur), np.arange(8), [0])[0])
-    numbers = [length([tested]), length([head.weight.detach()]), scores["top1"], scores["top5"]]
-    return {"probe": trace_numbers([*numbers, scores["retrieval"]["1"], scores["retrieval"]["5"]])}
-
-
-def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    """A setting of the protocol that is newer than the result counts as having had its default."""
-    defaults = json.loads(json.dumps(asdict(Protocol(""))))
-    stored = stored | {"protocol": defaults | stored.get("protocol", {})}
-    wanted = wanted | {"protocol": defaults | wanted["protocol"]}
-    return [part for part in wanted if stored.get(part) != wanted[part]]
-
-
-def is_stored(path: Path, wanted: dict[str, Any], code: Code, subject: Subject, afresh: bool) -> bool:
-    """Whether the result is there already. One that other inputs or other code made is never overwritten."""
-    if not path.exists() or afresh:
-        return False
-    stored = read_json(path)
-    if "format" not in stored:
-        say(f"note: {path} is of format 1, which did not record its pixels or its code, so it is scored again")
-        return False
-    if changed := differences(stored, wanted):
-        raise Stale(f"{path} holds a result with another {' and '.join(changed)}: give a --name")
-    if not code.made(stored["code"], subject.cfg):
-        raise Stale(f"the code of the probe or the encoder has changed since {path} was scored: give a --name")
-    return True
-
-
-def write_result(path: Path, result: dict[str, Any], head: dict[str, Any] | None = None) -> None:
-    if path.exists():
-        set_aside(path, path.with_suffix(".pt"))
-    if head:
-        checkpoints.save(path.with_suffix(".pt"), head)
-    write_json(path, result)
-
-
-def score(subjects: list[Subject], task: LabelledSet, protocol: Protocol, name: str, args: argparse.Namespace) -> None:
-    """Give each subject its eval/NAME.json and NAME.pt, unless it has them. The subjects take the same views."""
-    if processes.under_torchrun():
-        raise UserError("an evaluation uses the GPUs of one machine: start it without torchrun")
-    say_left_out(task.left_out)
-    contents, code = contents_of(task), Code(protocol)
-    description, files = contents.description, [file for file, _ in task.test]
-    todo, records = [], []
-    for subject in subjects:
-        code.require_same_encoder(subject)
-        wanted = stamp(subject, description, protocol)
-        if not is_stored(subject.result(name), wanted, code, subject, args.afresh):
-            overlap = check_overlap(subject, task.root, files, contents.test, contents.train, args.allow_overlap)
-            todo.append(subject)
-            records.append(wanted | {"overlap": overlap, "code": code.record(subject.cfg)})
-    if not todo:
-        return
-    for subject in todo:  # a read-only folder is found out before the work
-        subject.result(name).parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=subject.result(name).parent).close()
-    heads = [] if args.afresh else _kept_heads(todo, description, protocol, name)
-    paths = [str(each.result(name).resolve()) for each in todo]
-    inputs = [record | {"code": record["code"]["trace"]} for record in records]  # a new comment loses no progress
-    work = cache_root() / "features" / digest((paths, inputs, args.precision, args.device))
-    with locked(work.with_suffix(".lock")):
-        nproc = args.nproc or hardware.default_processes(args.device)
-        processes.launch(_score, (todo, records, heads, task, protocol, name, work, args), nproc, args.device)
-        shutil.rmtree(work, ignore_errors=True)
-
-
-def _score(
-    device: torch.device,
-    subjects: list[Subject],
-    records: list[dict[str, Any]],
-    kept_heads: list[dict[str, Any]],
-    task: LabelledSet,
-    protocol: Protocol,
-    name: str,
-    work: Path,
-    args: argparse.Namespace,
-) -> None:
-    train, test = (open_split(task, examples, subjects[0].cfg) for examples in (task.train, task.test))
-    encoders, classes = frozen(subjects, device, args, train if protocol.refit_norms else None), task.classes
-    if processes.rank() == 0:
-        say(
-            f"{task.name} ({task.layout}): {len(classes)} classes, {len(train):,} training and {len(test):,} test "
-            f"examples; {len(subjects)} encoder(s), {protocol.name} probe, on {hardware.describe(device)}"
-        )
-        size = 4 * sum(encoders.widths) * (len(train) * (1 if kept_heads else protocol.cache_views + 1) + len(test))
-        require_space(work, size - sum(file.stat().st_size for file in work.glob("*")), "keeping the features")
-    heads = [as_head(state, device) for state in kept_heads]
-    for i, head, scores in _measure(encoders, train, test, len(classes), protocol, heads, work, args):
-        result = scores | {"n_train": len(train), "n_test": len(test), "epoch": subjects[i].epoch}
-        weights = {key: value.cpu() for key, value in head.state_dict().items()}
-        processes.exit_if_orphaned()
-        write_result(
-            subjects[i].result(name),
-            result | records[i] | {"precision": encoders.precision},
-            weights | {"classes": classes, "norms": encoders.norms[i]},
-        )
-
-
-def _measure(
-    encoders: Encoders,
-    train: Split,
-    test: Split,
-    classes: int,
-    protocol: Protocol,
-    heads: list[nn.Linear],
-    work: Path,
-    args: argparse.Namespace,
-) -> Iterator[tuple[int, nn.Linear, dict[str, Any]]]:
-    """The index, head and scores of each encoder that this process is to write. Given `heads`, none is trained."""
-    device, curves = encoders.device, None
-    versions = list(range(1 if heads else protocol.cache_views + 1))
-    # These two passes open every file, so a broken one is found before a probe is trained.
-    tested = [each[0] for each in encode(encoders, replace(test, blur=protocol.test_blur), [0], work, "test")]
-    trained = encode(encoders, train, versions, work, "training")
-    if not all(np.isfinite(features).all() for features in tested):
-        raise UserError("an encoder's features are NaN or infinite, so it cannot be scored")
-    if protocol.epochs and not heads:
-        heads = [_new_head(width, classes, device) for width in encoders.widths]
-
-        def features_of(steps: Iterator[probes.Step]) -> Iterator[list[Tensor]]:
-            return _batches(steps, encoders, train, trained if protocol.cache_views else None)
-
-        def scores() -> list[dict[str, float]]:
-            return [probes.accuracy(head, x, test.labels) for head, x in zip(heads, tested, strict=True)]
-
-        curves = probes.descend(
-            protocol,
-            nn.ModuleList(heads),
-            features_of,
-            train.labels,
-            scores,
-            work / "probe.pt",
-            args.checkpoint_seconds,
-        )
-
-    for i in range(processes.rank(), len(tested), processes.world()):
-        head = heads[i] if heads else probes.solve(protocol, trained[i][0], train.labels, classes, device)
-        result = {
-            **probes.accuracy(head, tested[i], test.labels),
-            "retrieval": probes.retrieval(trained[i][0], train.labels, tested[i], test.labels, device),
-            **({"curve": curves[i]} if curves else {}),
-        }
-        yield i, head, result
-
-
-def _new_head(width: int, classes: int, device: torch.device) -> nn.Linear:
-    head = nn.Linear(width, classes)
-    nn.init.normal_(head.weight, std=0.01, generator=torch.Generator().manual_seed(0))
-    nn.init.zeros_(head.bias)
-    return head.to(device)
-
-
-def as_head(state: dict[str, Any], device: torch.device) -> nn.Linear:
-    classes, width = state["weight"].shape
-    head = nn.Linear(width, classes, device=device)
-    head.load_state_dict({key: state[key] for key in ("weight", "bias")})
-    return head
-
-
-def _kept_heads(subjects: list[Subject], task: dict[str, Any], protocol: Protocol, name: str) -> list[dict[str, Any]]:
-    """Blurred test images need no new probe, if every subject has the one for sharp images."""
-    if not protocol.test_blur:
-        return []
-    code, heads = Code(replace(protocol, test_blur=0)), []
-    for subject in subjects:
-        path = subject.result(name.removesuffix(f"-blur{protocol.test_blur}"))
-        stored = read_json(path) if path.exists() else {}
-        if differences(stored, stamp(subject, task, code.protocol)) or not code.made(stored["code"], subject.cfg):
+    def _sharp_heads(self, todo: Todo) -> list[dict[str, Any]]:
+        """Blurred test images need no new heads, if every encoder has its head for sharp ones."""
+        protocol = self.probe.protocol
+        if not protocol.test_blur:
             return []
-        heads.append(checkpoints.load(path.with_suffix(".pt")))
-    return heads
+        name = self.name.removesuffix(f"-blur{protocol.test_blur}")
+        sharp = replace(self.probe, protocol=replace(protocol, test_blur=0), test_setting=None)
+        for saved, record in todo.items():
+            stored = read_json(saved.result(name)) if saved.result(name).exists() else {}
+            wanted = results.stamp(saved, record["task"], sharp.protocol)
+            if results.changed_inputs(stored, wanted) or not sharp.is_same_code(stored["code"], saved.cfg):
+                return []
+        return [results.read_head(saved, name) for saved in todo]
 
+    def _as_probed(self, todo: Todo, device: torch.device) -> tuple[FrozenEncoders, list[torch.nn.Linear]]:
+        """The encoders with the batch-norm statistics of their stored results, and those results' heads."""
+        states = [results.read_head(saved, self.name) for saved in todo]
+        encoders = [Encoder(saved, state) for saved, state in zip(todo, states, strict=True)]
+        return freeze(encoders, device, self.args), [as_head(state, device).requires_grad_(False) for state in states]
 
-def _batches(
-    steps: Iterator[probes.Step], encoders: Encoders, train: Split, cached: list[np.ndarray] | None
-) -> Iterator[list[Tensor]]:
-    """Each step's features by encoder: of fresh views, or of the cached views in turn."""
-    if cached:
-        for epoch, rows in steps:
-            version = 1 + (epoch + rows) % (len(cached[0]) - 1)
-            yield [hardware.to_device(store[version, rows], encoders.device) for store in cached]
-        return
-    world, (steps, ahead) = processes.world(), tee(steps)
-    # A short last batch is filled up so that the processes' shares are equal, and cut back once gathered.
-    shares = (
-        (np.resize(rows, (world, -(-len(rows) // world)))[processes.rank()], [1 + epoch]) for epoch, rows in ahead
-    )
-    for (_, rows), (features,) in zip(steps, encoders.stream(train, shares), strict=True):
-        yield [processes.gather(each)[: len(rows)] for each in features]
+    def _save_features(self, device: torch.device, todo: Todo, folder: Path) -> None:
+        features = encode(self._as_probed(todo, device)[0], *self._splits(todo), 0, folder)
+        for i, saved in list(enumerate(todo))[processes.rank() :: processes.world()]:
+            features.save(i, self.features_file(saved), self.task.classes)
+
+    def _add_robustness(self, device: torch.device, todo: Todo, _: Path, tests: Robustness, record: dict) -> None:
+        measured = tests.measure(*self._as_probed(todo, device), self._splits(todo)[1])
+        for (saved, result), robustness in zip(todo.items(), measured, strict=True):
+            if processes.rank() == 0:
+                code = result["code"] | {"robustness": record}
+                write_json(saved.result(self.name), result | {"robustness": robustness, "code": code})
