@@ -97,7 +97,9 @@ def evaluate(args: argparse.Namespace, with_baselines: bool) -> summary.Scored:
     from visual_curricula.evaluation import results
     from visual_curricula.evaluation.robustness import Robustness
     from visual_curricula.evaluation.scoring import Scoring
+    from visual_curricula.machine import hardware
 
+    hardware.use_device(args.device)
     scored = []
     for group in saved.groups(kept + finals):
         task = labelled_set(args, group[0].cfg)
@@ -198,6 +200,7 @@ def train_heads(protocol: Protocol, features: Features, checkpoint_seconds: floa
     import torch.nn.functional as F
 
     from visual_curricula.evaluation import probes
+    from visual_curricula.machine import processes
 
     heads = [probes.new_head(each.shape[1], features.classes, features.frozen.device) for each in features.test]
     all_heads = torch.nn.ModuleList(heads)
@@ -209,19 +212,20 @@ def train_heads(protocol: Protocol, features: Features, checkpoint_seconds: floa
     log = probes.ProbeLog(protocol, features, all_heads, optimizer)
 
     steps = probes.steps_from(log.step, protocol, len(features.train_split))
-    for epoch, inputs, labels in features.batches(steps):  # inputs: (batch, width) for each encoder
-        optimizer.param_groups[0]["lr"] = learning_rate(protocol, epoch)
-        losses = [F.cross_entropy(head(x), labels) for head, x in zip(heads, inputs, strict=True)]
+    with processes.postponing_stops() as asked_to_stop:
+        for epoch, inputs, labels in features.batches(steps):  # inputs: (batch, width) for each encoder
+            optimizer.param_groups[0]["lr"] = learning_rate(protocol, epoch)
+            losses = [F.cross_entropy(head(x), labels) for head, x in zip(heads, inputs, strict=True)]
 
-        optimizer.zero_grad()
-        torch.stack(losses).sum().backward()
-        optimizer.step()
+            optimizer.zero_grad()
+            torch.stack(losses).sum().backward()
+            optimizer.step()
 
-        epoch_ended = log.add_step()
-        if epoch_ended and ((epoch + 1) % 5 == 0 or epoch + 1 == protocol.epochs):
-            pairs = zip(heads, features.test, strict=True)
-            log.add_test(epoch + 1, [probes.accuracy(head, x, features.test_split.labels) for head, x in pairs])
-        log.save_every(checkpoint_seconds)
+            epoch_ended = log.add_step()
+            if epoch_ended and ((epoch + 1) % 5 == 0 or epoch + 1 == protocol.epochs):
+                pairs = zip(heads, features.test, strict=True)
+                log.add_test(epoch + 1, [probes.accuracy(head, x, features.test_split.labels) for head, x in pairs])
+            log.save_if_due(checkpoint_seconds, asked_to_stop.is_set())
     return heads, log.curves
 
 

@@ -55,8 +55,13 @@ def run(args: argparse.Namespace) -> list[Result]:
 def evaluate(args: argparse.Namespace, with_baselines: bool) -> summary.Scored:
     if (args.probe or args.observers) and not args.stimuli:
         raise UserError("--probe and --observers go with --stimuli")
+    groups = saved.groups(saved.from_flags(args, presets.resolve, own_data=bool(args.stimuli)))
+
+    from visual_curricula.machine import hardware
+
+    hardware.use_device(args.device)
     scored = []
-    for group in saved.groups(saved.from_flags(args, presets.resolve, own_data=bool(args.stimuli))):
+    for group in groups:
         if args.stimuli:
             scored += on_stimuli(group, args)
         else:

@@ -1,6 +1,7 @@
 """Time us and the peer in turn, on the same data, architecture, batch and cores.
 
     python -m benchmarks [--only NAME ...]
+    python -m benchmarks --check          a new machine: its GPUs, their results and speed, and a study's cost
 
 Each measurement has a process of its own. A row gives the medians of its repeats, and higher is better.
 `pip install lightly transformers` brings the peers. Without lightly, the peer is the stock recipe, tuned alike.
@@ -16,7 +17,6 @@ from statistics import mean, median, stdev
 from typing import Any
 
 from visual_curricula import flags
-from visual_curricula.machine.hardware import gpu_count
 from visual_curricula.machine.messages import UserError, exit_with, report, say
 from visual_curricula.machine.threads import cores
 
@@ -126,16 +126,27 @@ def accuracy_row(row: str) -> dict[str, Any]:
     return {"ours": mean(ours), "peer": mean(peer), "unit": "% top-1", "standard_error": error, "seeds": [ours, peer]}
 
 
-def main(argv: list[str]) -> None:
+def main(argv: list[str]) -> int:
     parser = flags.parser(__doc__)
-    parser.add_argument("--only", nargs="+", action="extend", choices=[*ROWS, *ACCURACY_ROWS], metavar="NAME")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--check", action="store_true", help="check a new machine, in under ten minutes")
+    either.add_argument("--only", nargs="+", action="extend", choices=[*ROWS, *ACCURACY_ROWS], metavar="NAME")
     parser.add_argument("--repeats", type=flags.ranged(int, 1, 100), default=3)
     parser.add_argument("--photos", type=flags.path, help="train/ and val/ for the simclr rows; default: the house")
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
     args = parser.parse_args(argv)
+    if args.device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # also for the processes that take the times
+    if args.check:
+        from benchmarks.check import check
+
+        return check(args.device, measure)
+    from visual_curricula.machine.hardware import gpu_count
+
     if args.photos:
         os.environ["BENCHMARK_PHOTOS"] = str(args.photos.absolute())  # for the processes that measure
     lacks = {
-        "pretrain-gpu": not gpu_count(None) and "a GPU",
+        "pretrain-gpu": not gpu_count(args.device) and "a GPU",
         "videomae": not find_spec("transformers") and "transformers",
     }
     lacks |= dict.fromkeys(["quality", "simclr-demo", "simclr-quality"], not find_spec("lightly") and "lightly")
@@ -153,6 +164,7 @@ def main(argv: list[str]) -> None:
             + (f"; {result['ours'] / result['limit']:.0%} of the limit" if "limit" in result else "")
         )
     say("\n".join(table))
+    return 0
 
 
 if __name__ == "__main__":

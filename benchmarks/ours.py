@@ -23,6 +23,7 @@ from benchmarks.work import Work
 from curricula import with_stages
 from visual_curricula.machine import hardware
 from visual_curricula.machine.disk import cache_root
+from visual_curricula.machine.gpus import why_not_compile
 from visual_curricula.readers import frames
 from visual_curricula.runfolder import runs
 from visual_curricula.views.batch import random_batch
@@ -54,7 +55,8 @@ def train(work: Work, learner: str | None = None) -> dict[str, float]:
     flags += (
         f" --device {work.device} --steps-per-epoch {per_epoch} --epochs {(work.warm_up + work.steps) // per_epoch}"
     )
-    flags += " --compile" * (work.device == "cuda")  # as a run of the preset's full length does by default
+    if work.device == "cuda" and cfg.preset == "paper" and not why_not_compile(torch.device("cuda", 0)):
+        flags += " --compile"  # as a run of the preset's full length does by default
     with tempfile.TemporaryDirectory() as run:
         results_of(pretrain, *flags.split(), "--data", work.folder(), "--out", run)
         log = runs.read_log(Path(run))[work.warm_up // per_epoch :]

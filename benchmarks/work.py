@@ -13,6 +13,7 @@ import house
 import presets
 from visual_curricula.machine.disk import cache_root, locked, replacing
 from visual_curricula.machine.hardware import gpu_count
+from visual_curricula.machine.threads import cores
 from visual_curricula.runfolder.settings import Config
 
 HEAVIEST_BLUR = 223
@@ -65,7 +66,11 @@ def work_of(row: str, data: str | None = None) -> Work:
     clips = presets.resolve("videomae", "paper", batch_size=32 if on_gpu else 2)
     simclr = Work(presets.resolve("simclr", "demo"), demo.house_steps, 8, 64, data=Path(data) if data else None)
     no_random_blur = replace(paper, augment=replace(paper.augment, blur_p=0.0))
+    lab, feeding = presets.resolve("moco", "lab"), min(max(cores(), 4), 16)
+    brief = Work(lab, 2048, 3 * feeding, 9 * feeding, "cuda")  # the warm-up uses up what a peer's workers made ahead
     return {
+        "check-lab": brief if on_gpu else Work(replace(lab, batch_size=16), 64, 2, 4),
+        "check-paper": replace(brief, cfg=gpu.cfg) if on_gpu else Work(replace(paper, batch_size=6), 64, 1, 2),
         "views-dvd": Work(replace(no_random_blur, curriculum="dvd", epochs=26, steps_per_epoch=1), 512, 2, 24),
         "simclr-demo": simclr,
         "simclr-quality": simclr,

@@ -7,8 +7,11 @@ import torch
 from conftest import settings
 
 import models
-from benchmarks import ours, peers
+import presets
+from benchmarks import check, ours, peers
 from benchmarks.work import Work
+from visual_curricula.machine import hardware
+from visual_curricula.runfolder.log import RunLog
 
 
 @pytest.fixture
@@ -42,3 +45,44 @@ def test_both_sides_take_the_same_steps_on_the_same_views_and_weights(work, monk
     assert seen == [weights] * (4 + 12)  # the first four identify our code
     first, second = next(iter(peers.endless(replace(work, blur=9), False, 0)))
     assert first.shape == second.shape == (12, 3, 32, 32) and not torch.equal(first, second)
+
+
+def test_the_check_fails_a_device_whose_gradients_are_a_tenth_too_large(monkeypatch):
+    build, built = models.build, []
+
+    def faulty_at_first(cfg):
+        built.append(build(cfg))
+        for weight in built[0].parameters():
+            if weight.requires_grad and len(built) == 1:
+                weight.register_hook(lambda gradient: 1.1 * gradient)
+        return built[-1]
+
+    monkeypatch.setattr(models, "build", faulty_at_first)
+    found = check.first_step("moco", hardware.CPU)
+    assert found == pytest.approx({"views": 0, "loss": 0, "gradients": 0.1}) and not check.judge("moco", found)
+
+
+def test_the_check_fails_a_resume_that_loses_the_optimisers_momentum(monkeypatch):
+    resume = RunLog._resume
+
+    def forgetful(log, path):
+        resume(log, path)
+        log.optimizer.state.clear()
+
+    monkeypatch.setattr(RunLog, "_resume", forgetful)
+    found = check.short_runs(hardware.CPU)
+    assert not check.judge("resume", {"resume": found.pop("resume")}) and check.judge("two processes", found)
+
+
+def test_the_check_prices_a_run_by_its_pairs_and_the_measured_rate():
+    rates = {"ours.train": {"rate": 1000.0, "waiting": 0.02}, "peers.train": {"rate": 400.0}}
+    line = check.speed("paper", hardware.CPU, lambda row, function, options: rates[function])
+    assert line.split() == "paper 1,000.0 400.0 2.50 2.0% 5.7 h 85.2 h".split()  # 200 x 102,196 pairs; 15 such runs
+
+
+@pytest.mark.gpu
+def test_a_gpu_renders_and_steps_as_the_cpu_does_and_resumes():
+    gpu = hardware.pick_device("cuda")
+    found = {learner: check.first_step(learner, gpu) for learner in presets.PAPER}
+    found |= {"the house": check.rendering(gpu), "short runs": check.short_runs(gpu)}
+    assert [name for name in found if not check.judge(name, found[name])] == []

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +22,7 @@ from visual_curricula import load_encoder
 from visual_curricula.evaluation import frozen, inputs, neighbours, probes, shape
 from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.flags import from_values
-from visual_curricula.machine.messages import UserError
+from visual_curricula.machine.messages import Stopped, UserError
 from visual_curricula.nets import batch_norm
 from visual_curricula.readers import labelled
 from visual_curricula.readers.images import Framing
@@ -136,6 +137,26 @@ def test_a_killed_probe_resumes_to_the_same_head(cached, call, tmp_path, monkeyp
         call(linear_eval, flags + "broken")
     assert call(linear_eval, flags + "broken")[0]["curve"] == unbroken["curve"] and len(steps) == 18 + 1
     assert torch.equal(*(weights(tmp_path / "b/eval", f"{name}.pt")["weight"] for name in ("broken", "unbroken")))
+
+
+def test_a_probe_that_gets_slurms_signal_saves_and_goes_on_from_that_step_on_another_node(call, tmp_path, monkeypatch):
+    flags = "b --data photos --protocol sgd --lr 0.1 --epochs 6 -b 16 --name "
+    (unbroken,) = call(linear_eval, flags + "unbroken")
+    steps, add_step = [], probes.ProbeLog.add_step
+
+    def signalled(log):
+        if log.protocol.epochs == 6 and log.steps_per_epoch == 3:  # and not the tiny probe that identifies the code
+            steps.append(log.step)
+            if len(steps) == 11:
+                signal.raise_signal(signal.SIGUSR1)
+        return add_step(log)
+
+    monkeypatch.setattr(probes.ProbeLog, "add_step", signalled)
+    with pytest.raises(Stopped):
+        call(linear_eval, flags + "broken")
+    monkeypatch.setenv("VISUAL_CURRICULA_CACHE", str(tmp_path / "another node"))
+    assert call(linear_eval, flags + "broken")[0]["curve"] == unbroken["curve"] and steps == list(range(18))
+    assert not list(tmp_path.glob("b/eval/.probe*"))
 
 
 def test_two_processes_count_each_image_once_and_train_the_same_head(call, tmp_path):
@@ -336,7 +357,7 @@ def test_fast_film_needs_more_dynamic_components_than_slow_film_of_the_same_fram
     assert Image.open(tmp_path / "out/g0-dynamic.png").width > Image.open(tmp_path / "out/g0-static.png").width
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_gpu_scores_as_the_cpu_does(protocol, call):
     flags = f"b --data photos --protocol {protocol} --name"

@@ -29,7 +29,7 @@ class Features:
     train: list[np.ndarray]  # (n, width), of the plain views
     test: list[np.ndarray]
     cached_views: list[np.ndarray]  # (views, n, width), of augmented views of the training set; there may be none
-    folder: Path  # it outlasts a kill, and is deleted when the results are written
+    checkpoint: Path  # the probe's
 
     @property
     def classes(self) -> int:
@@ -78,7 +78,8 @@ def encode(frozen: FrozenEncoders, train: Split, test: Split, cache_views: int, 
     if not all(np.isfinite(features).all() for features in of_test):
         raise UserError("an encoder's features are NaN or infinite, so it cannot be scored")
     stores = _encode_split(frozen, train, list(range(1 + cache_views)), folder, "training")
-    return Features(frozen, train, test, [each[0] for each in stores], of_test, [each[1:] for each in stores], folder)
+    cached_views = [each[1:] for each in stores]
+    return Features(frozen, train, test, [each[0] for each in stores], of_test, cached_views, folder / "probe.pt")
 
 
 def _write_zeros(path: Path, size: int, block: int = 2**24) -> None:

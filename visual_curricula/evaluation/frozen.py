@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from visual_curricula.evaluation.inputs import Split, read_for_views, views_of
 from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.machine import hardware, processes
+from visual_curricula.machine.gpus import find_gpus
 from visual_curricula.machine.messages import Progress, UserError
 from visual_curricula.machine.threads import default_workers, in_order
 from visual_curricula.nets.batch_norm import fold_batch_norms
@@ -45,7 +46,7 @@ class Encoder(nn.Module):
 
     def __init__(self, saved: SavedEncoder, probe: dict[str, Any] | None = None) -> None:
         super().__init__()
-        with torch.random.fork_rng(range(torch.cuda.device_count())):  # the caller's random numbers are left alone
+        with torch.random.fork_rng(range(find_gpus().count)):  # the caller's random numbers are left alone
             self.network, self.width = initial_network(saved.cfg)
         if saved.weights:
             checkpoints.load_encoder(self.network, saved.weights, saved.key)
@@ -99,7 +100,7 @@ def _as_array(picture: Picture, short_side: int) -> np.ndarray:
 def require_unchanged_network(saved: SavedEncoder) -> None:
     """Weights that still fit an edited network would give features that no training made."""
     code = runs.read_config(saved.folder).get("code") if saved.run_format else None
-    with torch.random.fork_rng(range(torch.cuda.device_count())):
+    with torch.random.fork_rng(range(find_gpus().count)):
         if code and changed_parts(code["trace"], trace_encoder(saved.cfg)):
             raise UserError(
                 f"the code of the {saved.cfg.arch} encoder has changed since {saved.folder} was trained: undo the "

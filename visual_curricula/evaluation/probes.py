@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from visual_curricula.evaluation.features import Features, Step
 from visual_curricula.machine import processes
-from visual_curricula.machine.messages import Progress, UserError, say
+from visual_curricula.machine.messages import Progress, Stopped, UserError, say
 from visual_curricula.runfolder import checkpoints
 from visual_curricula.runfolder.settings import Protocol
 from visual_curricula.seeds import random_stream
@@ -106,7 +106,7 @@ class ProbeLog:
         self, protocol: Protocol, features: Features, heads: nn.ModuleList, optimizer: torch.optim.Optimizer
     ) -> None:
         self.protocol, self.heads, self.optimizer = protocol, heads, optimizer
-        self.path, self.saved, self.step = features.folder / "probe.pt", time.monotonic(), 0
+        self.path, self.saved, self.step = features.checkpoint, time.monotonic(), 0
         self.curves: list[list[dict[str, float]]] = [[] for _ in heads]
         if self.path.exists():
             state = checkpoints.load(self.path)
@@ -134,12 +134,17 @@ class ProbeLog:
         if processes.rank() == 0:
             say(f"probe epoch {epoch}/{self.protocol.epochs}: top-1 " + " ".join(f"{x['top1']:.2f}" for x in scores))
 
-    def save_every(self, seconds: float) -> None:
-        if processes.rank() == 0 and time.monotonic() - self.saved >= seconds:
+    def save_if_due(self, seconds: float, asked_to_stop: bool) -> None:
+        """Every so many seconds, and before stopping if any process was asked to."""
+        (stop,) = processes.in_any(asked_to_stop)
+        if processes.rank() == 0 and (stop or time.monotonic() - self.saved >= seconds):
             self.require_finite_heads()
             state = {"heads": self.heads.state_dict(), "optimizer": self.optimizer.state_dict()}
             checkpoints.save(self.path, state | {"step": self.step, "curves": self.curves})
             self.saved = time.monotonic()
+        if stop:
+            processes.barrier()  # the others wait until the checkpoint is whole
+            raise Stopped
 
     def require_finite_heads(self) -> None:
         if not all(weight.isfinite().all() for weight in self.heads.parameters()):

@@ -110,6 +110,11 @@ class Scoring:
             nproc = self.args.nproc or hardware.default_processes(self.args.device)
             processes.launch(work, (todo, folder, *more), nproc, self.args.device)
             shutil.rmtree(folder, ignore_errors=True)
+            self._checkpoint(todo, folder).unlink(missing_ok=True)
+
+    def _checkpoint(self, todo: Todo, folder: Path) -> Path:
+        """It lies with the results, since a job that is requeued may get another node, with another cache."""
+        return next(iter(todo)).result(self.name).with_name(f".probe-{folder.name}.checkpoint")
 
     def _splits(self, todo: Todo) -> tuple[Split, Split]:
         train, test = (open_split(self.task, each, next(iter(todo)).cfg) for each in (self.task.train, self.task.test))
@@ -128,6 +133,7 @@ class Scoring:
                 + hardware.describe(device)
             )
         features = encode(frozen, train, test, 0 if heads else protocol.cache_views, folder)
+        features = replace(features, checkpoint=self._checkpoint(todo, folder))
         given = [as_head(state, device) for state in heads]
         for i, head, scores in self.probe.measure(protocol, features, given, self.args.checkpoint_seconds):
             saved = group[i]
