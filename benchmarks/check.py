@@ -33,7 +33,7 @@ from visual_curricula.runfolder import checkpoints, runs
 Measure = Callable[[str, str, dict[str, Any]], dict[str, Any]]  # times a function of a row, in a process of its own
 # The largest relative differences that pass. Float32 on another device rounds in another order, and that alone
 # can tip a few ReLUs and pixels the other way.
-TOLERANCES = {"frames": 2e-2, "views": 1e-2, "loss": 1e-3, "gradients": 2e-2, "resume": 1e-3, "processes": 2e-2}
+TOLERANCES = {"frames": 2e-2, "views": 1e-2, "loss": 1e-3, "gradients": 2e-2, "resume": 1e-3, "processes": 5e-3}
 PAPERS_FRAMES = 102_196  # of the main paper's walk; an epoch at the paper preset is one pass over them
 STUDY_RUNS = 5 * 3  # one curriculum in five modes, with three seeds
 
@@ -147,7 +147,10 @@ def check(kind: str | None, measure: Measure) -> int:
     say("relative differences from an unbroken run in one process")
     passed.append(judge("short runs", short_runs(device)))
 
-    say("timing MoCo" + (", with small batches" if device.type == "cpu" else " on one GPU; paper is compiled first"))
+    say(
+        "timing MoCo"
+        + (", roughly, with small batches" if device.type == "cpu" else " on one GPU; paper is compiled first")
+    )
     table = [f"{'preset':8}{'pairs/s':>10}{'stock':>10}{'ratio':>8}{'waiting':>9}{'a run':>12}{'a study':>12}"]
     for preset in ("lab", "paper"):
         try:

@@ -69,8 +69,8 @@ def work_of(row: str, data: str | None = None) -> Work:
     lab, feeding = presets.resolve("moco", "lab"), min(max(cores(), 4), 16)
     brief = Work(lab, 2048, 3 * feeding, 9 * feeding, "cuda")  # the warm-up uses up what a peer's workers made ahead
     return {
-        "check-lab": brief if on_gpu else Work(replace(lab, batch_size=16), 64, 2, 4),
-        "check-paper": replace(brief, cfg=gpu.cfg) if on_gpu else Work(replace(paper, batch_size=6), 64, 1, 2),
+        "check-lab": brief if on_gpu else Work(replace(lab, batch_size=16), 64, 2, 10),
+        "check-paper": replace(brief, cfg=gpu.cfg) if on_gpu else Work(replace(paper, batch_size=6), 64, 2, 4),
         "views-dvd": Work(replace(no_random_blur, curriculum="dvd", epochs=26, steps_per_epoch=1), 512, 2, 24),
         "simclr-demo": simclr,
         "simclr-quality": simclr,
