@@ -2,25 +2,23 @@
 
 import csv
 import html
-import json
 import re
 import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
+from made_up import NASTY, change, fabricate, made_up_runs_count_as_checked, rows, usual_line  # noqa: F401
 
-from study import charts, plan, published, report, sheets
-from study.grid import Study
-from study.inputs import Inputs
-from study.plan import Choice
-from study.result_tables import convergence, stage_drop
-from study.sheets import Table, Value
-from visual_curricula.machine.disk import read_json
+from study import plan
+from study.experiments import Choice
+from study.report import charts, page, published, tables
+from study.report.page import write_report
+from study.report.paper_tables import convergence, stage_drop
+from study.report.tables import Table, Value
 
 LEVELS = {"dev": 50, "anti": 40, "early": 50.5, "late": 50, "shuffled": 49}
 SPREADS = {"early": 0.01, "late": 0.01, "shuffled": 5}
-NASTY = '=1+1;@A1 <script>alert("x")</script> & \\input{/x} $5_%#|[a](b)\n\x07'
 
 
 def usual_score(settings, name, epoch):
@@ -32,63 +30,9 @@ def usual_score(settings, name, epoch):
     )
 
 
-def usual_line(settings, epoch):
-    seen = {"sharpness": 9, "spacing": 1, "edge_ratio": 0.1, "lightings": {"default": 1}, "subsets": {"all": 1}}
-    loss = 10 - epoch / 4 + settings["seed"] / 100
-    return {"epoch": epoch, "step": epoch + 1, "loss": loss, "feature_std": 0.5, **seen}
-
-
-def fabricate(out, choice, study=None, score=usual_score, line=usual_line):
-    planned, _ = plan.make(study or Study("smoke"), choice)
-    plan.save(out, planned)
-    for name, run in planned.runs.items():
-        folder, settings = plan.run_folder(out, name), run.settings
-        (folder / "eval").mkdir(parents=True)
-        (folder / "backbone.pt").touch()
-        code = {"trace": {"encoder": [1], "optimiser": [1], "losses": [1], "updates": [1], "views": [1]}}
-        more = {
-            "format": 2,
-            "code": code,
-            "schedule": run.schedule,
-            "data": {"fingerprint": {"frames": "f"}},
-            "machine": {"precision": "float32"},
-        }
-        (folder / "config.json").write_text(json.dumps(settings | more))
-        (folder / "log.jsonl").write_text(
-            "".join(json.dumps(line(settings, e)) + "\n" for e in range(settings["epochs"]))
-        )
-        scored = [(task, epoch) for task in run.tasks for epoch in [None, *run.kept]] + [(t, 0) for t in run.untrained]
-        for task, epoch in scored:
-            file = plan.score_name(planned.study, task, epoch)
-            value = score(settings, file, settings["epochs"] if epoch is None else epoch)
-            result = {
-                "top1": value,
-                "shape_bias": value / 2,
-                "retrieval": {k: value + int(k) for k in ("1", "5", "10")},
-            }
-            result |= {"task": {"fingerprint": "t"}, "protocol": {"name": "quick"}}
-            (folder / "eval" / f"{file}.json").write_text(json.dumps(result))
-    return out
-
-
-@pytest.fixture(autouse=True)
-def made_up_runs_count_as_checked(monkeypatch):
-    monkeypatch.setattr(Inputs, "is_checked", lambda inputs, job: not plan.failure_file(inputs.out, job).exists())
-
-
 @pytest.fixture
 def out(tmp_path):
-    return fabricate(tmp_path, Choice(3, ["3"], ["moco"]))
-
-
-def rows(out, name, **wanted):
-    report.write(out)
-    with (out / "tables" / f"{name}.csv").open() as file:
-        return [row for row in csv.DictReader(file) if all(row[key] == value for key, value in wanted.items())]
-
-
-def change(path, **values):
-    path.write_text(json.dumps(read_json(path) | values))
+    return fabricate(tmp_path, Choice(3, ["3"], ["moco"]), usual_score)
 
 
 def run(out, mode, seed):
@@ -175,7 +119,7 @@ def test_a_run_with_another_budget_than_planned_gives_no_number(out):
 
 def test_the_report_says_when_training_did_not_beat_the_untrained_encoder(tmp_path):
     fabricate(tmp_path, Choice(2, ["3"], ["moco"]), score=lambda settings, name, epoch: 30 - epoch)
-    assert "No mode beats the untrained encoder" in report.write(tmp_path).read_text()
+    assert "No mode beats the untrained encoder" in write_report(tmp_path).read_text()
 
 
 def test_a_run_below_its_own_untrained_encoder_is_kept_and_marked(out):
@@ -200,7 +144,7 @@ def test_an_undefined_shape_bias_is_left_out_with_its_reason(out):
 
 def test_a_moved_study_gives_the_same_report(out, tmp_path_factory):
     moved = shutil.copytree(out, tmp_path_factory.mktemp("moved") / "é b")
-    assert report.write(moved).read_bytes() == report.write(out).read_bytes()
+    assert write_report(moved).read_bytes() == write_report(out).read_bytes()
 
 
 def test_loss_statistics_match_arithmetic():
@@ -220,7 +164,7 @@ def test_convergence_starts_where_the_queue_has_filled(tmp_path):
     def line(settings, epoch):
         return usual_line(settings, epoch) | ({"loss": 0} if epoch == 0 else {})
 
-    (row,) = rows(fabricate(tmp_path, Choice(2, ["3"], ["moco"]), line=line), "table-6")
+    (row,) = rows(fabricate(tmp_path, Choice(2, ["3"], ["moco"]), usual_score, line=line), "table-6")
     assert float(row["dev"]) == pytest.approx(100 / 10)
 
 
@@ -236,7 +180,7 @@ def test_the_papers_tables_agree_with_the_differences_in_its_text():
 
 
 def test_the_whole_grid_gives_every_table_and_figure_and_reads_each_stage(tmp_path):
-    fabricate(tmp_path, Choice(2))
+    fabricate(tmp_path, Choice(2), usual_score)
     table = {(row["Stage"], row["Curriculum"]): row for row in rows(tmp_path, "table-S2")}
     assert [float(table[stage, "anti"]["Top-5 (%)"]) for stage in "123"] == pytest.approx([36.95, 40.95, 44.95])
     assert (table["3", "dev"]["Paper: Top-1 (%)"], table["0", "untrained"]["Top-1 (%)"]) == ("24.19", "21.0")
@@ -244,8 +188,8 @@ def test_the_whole_grid_gives_every_table_and_figure_and_reads_each_stage(tmp_pa
         assert all((tmp_path / "tables" / f"table-{number}.{form}").stat().st_size for form in ("md", "csv", "tex"))
     for number in [*"23456789", "11", "S1", "S2", "S3", "S4", "S5"]:
         assert ElementTree.parse(tmp_path / "figures" / f"figure-{number}.svg").getroot().tag.endswith("svg")
-    page = (tmp_path / "report.html").read_text()
-    assert all(target.startswith(("#", "data:")) for target in re.findall(r'(?:href|src)="([^"]*)', page))
+    text = (tmp_path / "report.html").read_text()
+    assert all(target.startswith(("#", "data:")) for target in re.findall(r'(?:href|src)="([^"]*)', text))
 
 
 def test_a_chart_puts_each_seed_where_its_axis_says():
@@ -261,21 +205,21 @@ def test_names_stay_text_in_every_form():
     tags = set()
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, _: tags.add(tag)
-    parser.feed(report.item_html(table))
-    assert "script" not in tags and html.escape("<script>") in report.item_html(table)
+    parser.feed(page.item_html(table))
+    assert "script" not in tags and html.escape("<script>") in page.item_html(table)
 
     panels = [charts.dots(NASTY, NASTY, NASTY, [charts.Dots("<b>&\x07", [1], flag=NASTY)], (NASTY, 1))]
     svg = ElementTree.fromstring(charts.as_svg(charts.Figure("f", NASTY, panels, [NASTY])))
     assert "<b>& " in list(svg.itertext()) and not any("script" in node.tag for node in svg.iter())
 
-    _, row = csv.reader(sheets.as_csv(table).splitlines())
+    _, row = csv.reader(tables.as_csv(table).splitlines())
     assert row[0].startswith("'=1+1;'@A1") and row[2].startswith("'=") and row[1] == "-1.5"
 
-    assert r"\textbackslash{}input\{/x\} \$5\_\%\#" in sheets.as_latex(table) and r"\input" not in sheets.as_latex(
+    assert r"\textbackslash{}input\{/x\} \$5\_\%\#" in tables.as_latex(table) and r"\input" not in tables.as_latex(
         table
     )
-    assert not re.search(r"(?<!\\)[<\[]", sheets.as_markdown(table))
-    assert len(re.findall(r"(?<!\\)\|", sheets.as_markdown(table))) == 9
+    assert not re.search(r"(?<!\\)[<\[]", tables.as_markdown(table))
+    assert len(re.findall(r"(?<!\\)\|", tables.as_markdown(table))) == 9
 
 
 def verdicts_on_findings(tmp_path, levels, spread, seeds=3):

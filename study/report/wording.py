@@ -1,0 +1,115 @@
+"""What the report calls things, and what it says where our data or scale are not the papers'."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from study.experiments import ORDINARY, OWN, UNTRAINED, Experiment, Study
+from study.papers import DATASETS
+from study.plan import Plan
+
+LEARNERS = {
+    "moco": "MoCo",
+    "temp-moco": "Temp-MoCo",
+    "ess": "ESS",
+    "byol": "BYOL",
+    "videomae": "VideoMAE",
+    "jepa-tt": "JEPA-TT",
+    "simclr-tt": "SimCLR-TT",
+    "simclr": "SimCLR",
+    "mae": "MAE",
+    "supervised": "Supervised",
+}
+ENDS = {
+    "blur": ("blurred", "clear"),
+    "movement": ("slow", "fast"),
+    "lighting": ("default", "all"),
+    "complexity": ("simple", "complex"),
+    "age": ("g0", "g2"),
+}
+# Each keeps its colour and dashes, as an index into those of the charts.
+STYLES = {"dev": 0, "anti": 1, "early": 2, "late": 3, "shuffled": 4, "random": 5, "mixed": 5}
+STYLES |= {"adult": 6, "adult-first": 6, ORDINARY: 6, UNTRAINED: 7}
+DESIGNED = "The differences among the house's people were put in by design, so they say nothing about real infants."
+SEEDS = "Mean ± standard error, with the number of seeds in brackets."
+BANDS = "A line joins the means, and its band runs from the lowest seed to the highest."
+INTERVALS = "An interval covers the spread between seeds, and not the choice of test images."
+DOTS = "A dot is a seed; the bars mark the mean and its standard error."
+
+
+def style(label: str) -> int:
+    return STYLES.get(label, 0)
+
+
+def styles(labels: Sequence[str]) -> dict[str, int]:
+    """For the lines of one chart: a mode has its own style, and other conditions take the free ones in turn."""
+    taken = {STYLES[label] for label in labels if label in STYLES}
+    free = (number for number in count() if number not in taken)
+    return {label: STYLES[label] if label in STYLES else next(free) for label in labels}
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def margin_text(margin: float) -> str:
+    return "±1 point" if margin == 1 else f"±{margin:g} points"
+
+
+def test_name(study: Study) -> str:
+    return "a t test paired by seed" if study.paired else "Welch's t test over seeds"
+
+
+def learner(experiment: Experiment) -> str:
+    return LEARNERS.get(experiment.learner, experiment.learner)
+
+
+def mode(experiment: Experiment, label: str) -> str:
+    if label in ("early", "late") and experiment.curriculum in ENDS:
+        return f"{label} ({ENDS[experiment.curriculum][label == 'late']})"
+    return label
+
+
+def title(experiment: Experiment) -> str:
+    words = (learner(experiment), experiment.curriculum, experiment.variant)
+    return ", ".join(word for word in words if word not in ("", "none"))
+
+
+def metric_names(experiments: Sequence[Experiment]) -> list[str]:
+    return list(dict.fromkeys(name for experiment in experiments for name in experiment.metrics))
+
+
+def stand_in(study: Study, *datasets: str) -> list[str]:
+    lacking = [DATASETS[name] for name in dict.fromkeys(datasets) if name not in study.data]
+    notes = [f"The built-in house stands in for {' and '.join(lacking)}."] if lacking else []
+    return [*notes, DESIGNED] if DATASETS["homeview"] in lacking else notes
+
+
+def caveats(
+    plan: Plan, experiments: Sequence[Experiment], names: Sequence[str] | None = None, paper: bool = False
+) -> list[str]:
+    """What stands in for what. With `paper`, also how far the paper's columns can be compared with ours."""
+    study, metrics = (
+        plan.study,
+        [plan.metrics[name] for name in (metric_names(experiments) if names is None else names)],
+    )
+    if all(experiment.part == OWN for experiment in experiments):  # their data stands in for nothing
+        return [DESIGNED] if "homeview" in {each.data for each in experiments} - study.data.keys() else []
+    notes = stand_in(study, *(experiment.data for experiment in experiments if experiment.part != OWN))
+    if replaced := [
+        f"“{metric.title}” for {metric.stands_in_for}"
+        for metric in metrics
+        if metric.stands_in_for and metric.keys[0] != "robustness"
+    ]:
+        notes.append(f"Stand-ins for the test data: {'; '.join(replaced)}.")
+    if not paper:
+        return notes
+    possible = {
+        "data": notes,
+        f"scale (the {study.preset} preset)": study.preset != "paper",
+        f"flags ({'; '.join(study.flags)})": study.flags,
+    }
+    if changes := [change for change, holds in possible.items() if holds]:
+        ours = f"Ours differ in {' and '.join(changes)}, so the two cannot be compared in size."
+    else:
+        ours = "Ours use its recipe on the folders given, whose content is not checked against the paper's data."
+    return [*notes, f"The paper's columns are its own figures. {ours}"]
