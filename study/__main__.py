@@ -12,7 +12,6 @@ docs/study.md has the details.
 import argparse
 import shlex
 import shutil
-import signal
 import sys
 import textwrap
 import time
@@ -314,11 +313,9 @@ def main(argv: list[str]) -> int:
             announce(out, plan, todo, args)
         if args.list or args.plan:
             return 0
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as from Slurm, at its time limit
         try:
             failed = carry_out(out, plan, todo, args, machine) if todo else {}
         finally:
-            signal.signal(signal.SIGTERM, previous)
             page = write_report(out, args.margin, args.embed_frames)
     report({"report": str(page), "jobs": len(todo), "failed": sorted(failed)})
     for job, reason in failed.items():

@@ -129,7 +129,7 @@ def count_frames(folder: str, pattern: str | None, fps: float) -> int:
 
 
 def measure(out: Path, plan: Plan, todo: list[str], kind: str | None, precision: str | None) -> dict[str, Any]:
-    device = hardware.pick_device(kind)
+    device = hardware.use_device(kind)
     precision = precision or hardware.pick_precision(device)
     hardware.tune(device)
 
@@ -163,5 +163,5 @@ def measure(out: Path, plan: Plan, todo: list[str], kind: str | None, precision:
         each = cfg.frame_size**2 * (3 if raw else 0.6) + (0 if folder else 2 * cfg.frame_size**2)
         for version in ("", *needs.lightings, "between" if needs.between else ""):
             caches[folder, needs.ages, cfg.frame_size, version] = frames * each
-    gpus = torch.cuda.device_count() if device.type == "cuda" else 0
+    gpus = hardware.gpu_count(kind)
     return {"gpus": gpus, "seconds": seconds, "sources": sorted(sources), "disk": disk, "cache": sum(caches.values())}

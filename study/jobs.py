@@ -88,7 +88,9 @@ def evaluate(folder: Path, metric: Metric, more: Values) -> None:
 def work(out: Path, plan: Plan, job: str, machine: Values, afresh: bool) -> None:
     if survey := survey_of(plan, job):
         from study.survey import write_survey
+        from visual_curricula.machine.hardware import use_device
 
+        use_device(machine["device"])  # for the house's renderer
         write_survey(plan.study, survey, survey_file(out, plan, survey))
         return
     folder, machine = run_folder(out, job), machine | {"nproc": 1}

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from study.jobs import survey_file
+from study.papers import DATASETS
+from study.plan import failure_file, survey_job
 from study.report import charts, wording
 from study.report.charts import Figure, Line, Panel
-from study.papers import DATASETS
-from study.jobs import survey_file
-from study.plan import failure_file, survey_job
 from study.results import Results
 from visual_curricula.machine.disk import read_json
 
