@@ -12,6 +12,8 @@ from PIL import Image
 import house
 import presets
 from visual_curricula.machine.disk import cache_root, locked, replacing
+from visual_curricula.machine.hardware import gpu_count
+from visual_curricula.machine.threads import cores
 from visual_curricula.runfolder.settings import Config
 
 HEAVIEST_BLUR = 223
@@ -58,13 +60,17 @@ class Work:
 
 def work_of(row: str, data: str | None = None) -> Work:
     paper, demo = presets.resolve("moco", "paper", batch_size=24), presets.resolve("moco", "demo")
-    on_gpu = torch.cuda.is_available()
+    on_gpu = gpu_count(None) > 0
     gpu = Work(replace(paper, batch_size=192), 4096, 30, 120, "cuda")
     large = gpu if on_gpu else Work(paper, 512, 2, 2)
     clips = presets.resolve("videomae", "paper", batch_size=32 if on_gpu else 2)
     simclr = Work(presets.resolve("simclr", "demo"), demo.house_steps, 8, 64, data=Path(data) if data else None)
     no_random_blur = replace(paper, augment=replace(paper.augment, blur_p=0.0))
+    lab, feeding = presets.resolve("moco", "lab"), min(max(cores(), 4), 16)
+    brief = Work(lab, 2048, 3 * feeding, 9 * feeding, "cuda")  # the warm-up uses up what a peer's workers made ahead
     return {
+        "check-lab": brief if on_gpu else Work(replace(lab, batch_size=16), 64, 2, 10),
+        "check-paper": replace(brief, cfg=gpu.cfg) if on_gpu else Work(replace(paper, batch_size=6), 64, 2, 4),
         "views-dvd": Work(replace(no_random_blur, curriculum="dvd", epochs=26, steps_per_epoch=1), 512, 2, 24),
         "simclr-demo": simclr,
         "simclr-quality": simclr,
