@@ -5,8 +5,8 @@
 A flag overrides the preset, whose values are in presets.py.
 """
 
-# From the top: the flags, the checks before a run, and then the training loop. Torch is imported inside the functions
-# that use it, so that --help and a mistyped flag are answered at once.
+# From the top: the flags, `main`, the training loop, and then the checks before a run. Torch is imported inside the
+# functions that use it, so that --help and a mistyped flag are answered at once.
 from __future__ import annotations
 
 import argparse
@@ -126,82 +126,6 @@ def main(argv: list[str]) -> None:
     start(flags.parse(make_parser(), argv), refuse_unused=True)
 
 
-def planned_settings(args: argparse.Namespace, earlier: dict[str, Any] | None = None) -> Config:
-    """The recipe, then the choices of a stored run, then the flags. The data is not read yet, only its folder names."""
-    from visual_curricula.readers.folders import find, lighting_names, require_folder
-
-    parts = curricula.parts(args.curriculum)
-    faults = {
-        "--poses, --ages, --scores, --pattern and --hold-out describe your own data: add --data": (
-            not args.data and (args.poses or args.ages or args.scores or args.pattern or args.hold_out)
-        ),
-        "--house-steps is for the built-in house: leave it or --data out": args.data and args.house_steps,
-        "--edge-target needs --match-edges": args.edge_target is not None and not args.match_edges,
-        "--age-order needs --curriculum age": args.age_order and "age" not in parts,
-        "--window needs a --curriculum to place": args.window and args.curriculum == "none",
-        f"--mode {args.mode} needs a --curriculum to order": args.mode != "dev" and args.curriculum == "none",
-    }
-    flags.refuse_first(faults)
-    if args.data:
-        require_folder(args.data)
-        lightings, has_between = lighting_names(args.data), find(args.data, "between") is not None
-    else:
-        import house
-
-        lightings, has_between = list(house.LIGHTINGS), True
-    names = [*FIELDS, *presets.own_settings(), *presets.AUGMENT_FLAGS, "steps_per_stage"]
-    typed = {name: value for name in names if (value := getattr(args, name, None)) is not None}
-    chosen: dict[str, Any] = {"preset": "paper" if args.data else "demo"} | (earlier or {}) | typed
-    cfg = curricula.with_stages(presets.resolve(**chosen), lightings, has_between, args.aug_blur is not None)
-    needs_film = any(
-        each.keys() & {"speed", "lightings"} for each in map(curricula.changes, curricula.developmental(cfg))
-    )
-    if cfg.needs_labels and not args.data and (needs_film or "age" in parts):
-        raise UserError(
-            f"{cfg.learner} learns from the house's labelled objects, which are single pictures with no speed, "
-            "lighting or age: choose another curriculum, or give labelled films with --data"
-        )
-    return cfg
-
-
-def refuse_unused_flags(args: argparse.Namespace, cfg: Config, videos: bool, unread: set[str]) -> None:
-    """A flag that is ignored would make two conditions the same, with no sign of it."""
-    settings = curricula.developmental(cfg)
-    subsets = {setting.subset for setting in settings}
-    unused = {
-        "--speeds needs a curriculum that changes the speed, such as movement": (
-            args.speeds and settings == curricula.developmental(replace(cfg, speeds=(999,) * len(cfg.speeds)))
-        ),
-        f"--momentum means nothing to {cfg.optimizer}": args.momentum is not None and "adam" in cfg.optimizer,
-        "--pace-by needs --curriculum self-paced": args.pace_by and all(each.share == 1 for each in settings),
-        "--complexity-by needs --curriculum complexity": args.complexity_by and not subsets & {"simple", "complex"},
-        "--scores needs --complexity-by, with the name of one of its columns": args.scores and not args.complexity_by,
-        "--ages and --age-groups need --curriculum age": (
-            (args.ages or args.age_groups) and subsets <= {"all", "simple", "complex"}
-        ),
-        "--poses are used by ESS and at speed 0.5 only": (
-            args.poses and not cfg.needs_poses and all(setting.speed != 0.5 for setting in settings)
-        ),
-        "--pose-offset and --pose-tolerance need a trajectory from --poses": (
-            not args.poses and (args.pose_offset, args.pose_tolerance) != (0.0, 0.02)
-        ),
-        "--source-fps is for video learners on a folder of frames": (
-            args.source_fps and (videos or not (cfg.is_video or cfg.folds > 1))
-        ),
-        "--fps samples videos and clips, but every frame of a folder is used (see --speed)": (
-            args.fps and not videos and cfg.sample != "clip"
-        ),
-        "--house-steps is the length of the walk, which this run does not use": (
-            args.house_steps and (cfg.needs_labels or "age" in curricula.parts(cfg.curriculum))
-        ),
-        f"--save-every keeps nothing in {cfg.epochs} epochs": args.save_every and args.save_every > cfg.epochs,
-    }
-    unused |= {
-        f"{flags.spelled(name)} is never read by {cfg.learner}": getattr(args, name) is not None for name in unread
-    }
-    flags.refuse_first(unused, ": leave the flag out")
-
-
 def start(args: argparse.Namespace, refuse_unused: bool = False) -> None:
     """Check all that can be checked, then begin or resume the run. A study's flags need not each suit every run."""
     planned = planned_settings(args)
@@ -236,85 +160,7 @@ def start(args: argparse.Namespace, refuse_unused: bool = False) -> None:
         report({"run": str(run), "dry_run": True} if args.dry_run else runs.summary(run))
 
 
-def checked_run(
-    args: argparse.Namespace, run: Path, stored: dict[str, Any] | None, device: torch.device, refuse_unused: bool
-) -> tuple[Config, Frames, Trace, int]:
-    """The final settings, frames and trace of the code, which a `stored` run must match; and how many processes."""
-    import data
-    import models
-    from visual_curricula.machine import hardware, processes
-    from visual_curricula.nets.batch_norm import fit_groups, most_processes
-    from visual_curricula.preflight import checks, memory, traces
-
-    same_learner = stored and stored["learner"] == args.learner
-    planned = planned_settings(args, runs.choices_kept(stored) if stored and same_learner else None)
-    if stored and list(planned.speeds) == stored["speeds"]:  # 2 and 2.0 are one speed, but give two digests
-        planned = replace(planned, speeds=tuple(stored["speeds"]))
-    if stored:
-        runs.require_same_settings(run, planned, curricula.schedule_digest(planned))
-        if args.dry_run:
-            raise UserError(f"{run} holds a trained run, which a dry run would overwrite: give another --out")
-    will_train = not (stored and runs.is_finished(run))
-    nproc = 1
-    if will_train:
-        may_rise = not stored and args.bn_groups is None
-        nproc = (
-            processes.torchrun_size()
-            or args.nproc
-            or most_processes(planned, hardware.gpu_count(args.device), may_rise)
-        )
-        planned = fit_groups(planned, nproc, may_rise)
-        hardware.pick_device(args.device, 0 if processes.under_torchrun() else nproc - 1)  # refuses too few GPUs
-        hardware.should_compile(args.compile, False, device)  # refuses a --compile that cannot work
-    trace_under = partial(traces.trace_learner, planned, prepare, train, data.Loader)
-    trace, unread = trace_under(curricula.Setting())
-    if any(setting.share < 1 for setting in curricula.developmental(planned)):
-        trace["pacing"] = trace_under(curricula.Setting(share=0.5))[0]["updates"]
-    unread &= traces.unread_by(curricula.developmental, planned)
-    if unknown := sorted(unread - presets.DESCRIPTIONS.keys()):
-        raise UserError(f"the recipe of {args.learner} sets {unknown[0]}, which nothing reads: mend it in presets.py")
-    if will_train and device.type == "cpu" and not (args.dry_run or args.compile or processes.under_torchrun()):
-        memory.require_memory(planned, models.build, args.precision or hardware.pick_precision(device))
-
-    origin = data.origin_of(args, format_1=bool(stored and stored["format"] == 1))
-    listing = data.list_files(planned, origin, args.dry_run)
-    say_left_out(listing.left_out)
-    if refuse_unused and not stored:
-        refuse_unused_flags(args, planned, listing.videos, unread)
-    if args.data and not stored:
-        checks.check_files(planned, listing, curricula.developmental(planned), bool(args.ages), args.film)
-    cfg, frames = data.load(planned, origin, args.dry_run, listing)
-
-    if not origin.format_1:
-        trace |= traces.trace_views(cfg, frames, data.Loader)
-    if stored:
-        runs.require_same_settings(run, cfg, curricula.schedule_digest(cfg))  # now with those that the data decides
-        runs.require_same_data_and_code(run, frames.fingerprint, trace)
-    else:
-        checks.check_manipulation(cfg, frames, data.Loader, trace_under, curricula.developmental(cfg), args.dry_run)
-        models.check_data(cfg, frames)
-    return cfg, frames, trace, nproc
-
-
-def write_first_files(
-    args: argparse.Namespace, run: Path, cfg: Config, frames: Frames, trace: Trace, machine: dict
-) -> None:
-    import data
-    from visual_curricula.preflight import preview
-    from visual_curricula.runfolder.identity import code_record
-
-    loader = data.Loader(cfg, frames, rows=slice(preview.SAMPLES))
-    about = {
-        "schedule": curricula.schedule_digest(cfg),
-        "data": {"path": args.data and str(args.data.resolve()), "pattern": args.pattern, **frames.description()},
-        "code": code_record(SCRIPTS, trace),
-        "machine": machine,
-        "dry_run": args.dry_run,
-    }
-    runs.write_config(run, cfg, about)
-    runs.write_seen(run, frames.keys())
-    preview.write_schedule(run / "schedule.csv", loader)
-    preview.write_preview(run / "preview.png", loader)
+# Training.
 
 
 def learning_rate(cfg: Config, step: int) -> float:
@@ -350,27 +196,6 @@ def prepare(cfg: Config, device: torch.device) -> tuple[Any, torch.optim.Optimiz
     return learner, torch.optim.SGD(weights, cfg.lr, cfg.momentum, weight_decay=cfg.wd, nesterov=nesterov, fused=True)
 
 
-def picked_count(cfg: Config, batch: Batch) -> int:
-    return max(round(batch.drawn.setting.share * cfg.batch_size), 1)
-
-
-def paced_loss(cfg: Config, losses: torch.Tensor, batch: Batch) -> torch.Tensor:
-    """Self-paced learning: the mean loss of the easiest samples of the whole batch, the hardest, or random ones."""
-    from visual_curricula.machine import hardware, processes
-
-    if losses.dim() == 0 or len(losses) != batch.views.shape[1]:
-        raise UserError(
-            f"self-paced needs a loss for each sample, but {cfg.learner} gives only their mean: see models.py"
-        )
-    by_sample = losses.reshape(len(losses), -1).mean(1)
-    difficulty = processes.gather(by_sample.detach())
-    if cfg.pace_by == "random":
-        difficulty = hardware.to_device(batch.rng("pace").permutation(cfg.batch_size), losses.device)
-    rank = difficulty.argsort(descending=cfg.pace_by == "hard", stable=True).argsort()
-    picked = rank[processes.own_rows(cfg.batch_size)] < picked_count(cfg, batch)
-    return (by_sample * picked).sum() * processes.world() / picked_count(cfg, batch)
-
-
 def train(
     cfg: Config, learner: Any, optimizer: torch.optim.Optimizer, batches: Iterable[Batch], precision: str
 ) -> Iterator[tuple[Batch, dict[str, torch.Tensor]]]:
@@ -403,6 +228,27 @@ def train(
         optimizer.step()
         average_running_statistics(learner)
         yield batch, {"loss": mean_loss, "feature_std": spread(embeddings), **measures}
+
+
+def paced_loss(cfg: Config, losses: torch.Tensor, batch: Batch) -> torch.Tensor:
+    """Self-paced learning: the mean loss of the easiest samples of the whole batch, the hardest, or random ones."""
+    from visual_curricula.machine import hardware, processes
+
+    if losses.dim() == 0 or len(losses) != batch.views.shape[1]:
+        raise UserError(
+            f"self-paced needs a loss for each sample, but {cfg.learner} gives only their mean: see models.py"
+        )
+    by_sample = losses.reshape(len(losses), -1).mean(1)
+    difficulty = processes.gather(by_sample.detach())
+    if cfg.pace_by == "random":
+        difficulty = hardware.to_device(batch.rng("pace").permutation(cfg.batch_size), losses.device)
+    rank = difficulty.argsort(descending=cfg.pace_by == "hard", stable=True).argsort()
+    picked = rank[processes.own_rows(cfg.batch_size)] < picked_count(cfg, batch)
+    return (by_sample * picked).sum() * processes.world() / picked_count(cfg, batch)
+
+
+def picked_count(cfg: Config, batch: Batch) -> int:
+    return max(round(batch.drawn.setting.share * cfg.batch_size), 1)
 
 
 def train_and_log(
@@ -452,6 +298,129 @@ def train_and_log(
                 raise Stopped
         log.checkpoints.wait()
         log.finish()
+
+
+# Before the first step.
+
+
+def planned_settings(args: argparse.Namespace, earlier: dict[str, Any] | None = None) -> Config:
+    """The recipe, then the choices of a stored run, then the flags. The data is not read yet, only its folder names."""
+    from visual_curricula.readers.folders import find, lighting_names, require_folder
+
+    parts = curricula.parts(args.curriculum)
+    faults = {
+        "--poses, --ages, --scores, --pattern and --hold-out describe your own data: add --data": (
+            not args.data and (args.poses or args.ages or args.scores or args.pattern or args.hold_out)
+        ),
+        "--house-steps is for the built-in house: leave it or --data out": args.data and args.house_steps,
+        "--edge-target needs --match-edges": args.edge_target is not None and not args.match_edges,
+        "--age-order needs --curriculum age": args.age_order and "age" not in parts,
+        "--window needs a --curriculum to place": args.window and args.curriculum == "none",
+        f"--mode {args.mode} needs a --curriculum to order": args.mode != "dev" and args.curriculum == "none",
+    }
+    flags.refuse_first(faults)
+    if args.data:
+        require_folder(args.data)
+        lightings, has_between = lighting_names(args.data), find(args.data, "between") is not None
+    else:
+        import house
+
+        lightings, has_between = list(house.LIGHTINGS), True
+    names = [*FIELDS, *presets.own_settings(), *presets.AUGMENT_FLAGS, "steps_per_stage"]
+    typed = {name: value for name in names if (value := getattr(args, name, None)) is not None}
+    chosen: dict[str, Any] = {"preset": "paper" if args.data else "demo"} | (earlier or {}) | typed
+    cfg = curricula.with_stages(presets.resolve(**chosen), lightings, has_between, args.aug_blur is not None)
+    needs_film = any(
+        each.keys() & {"speed", "lightings"} for each in map(curricula.changes, curricula.developmental(cfg))
+    )
+    if cfg.needs_labels and not args.data and (needs_film or "age" in parts):
+        raise UserError(
+            f"{cfg.learner} learns from the house's labelled objects, which are single pictures with no speed, "
+            "lighting or age: choose another curriculum, or give labelled films with --data"
+        )
+    return cfg
+
+
+def checked_run(
+    args: argparse.Namespace, run: Path, stored: dict[str, Any] | None, device: torch.device, refuse_unused: bool
+) -> tuple[Config, Frames, Trace, int]:
+    """The final settings, frames and trace of the code, which a `stored` run must match; and how many processes."""
+    import data
+    import models
+    from visual_curricula.machine import hardware, processes
+    from visual_curricula.nets.batch_norm import fit_groups, most_processes
+    from visual_curricula.preflight import checks, memory, traces
+    from visual_curricula.preflight.unused_flags import refuse_unused_flags
+
+    same_learner = stored and stored["learner"] == args.learner
+    planned = planned_settings(args, runs.choices_kept(stored) if stored and same_learner else None)
+    if stored and list(planned.speeds) == stored["speeds"]:  # 2 and 2.0 are one speed, but give two digests
+        planned = replace(planned, speeds=tuple(stored["speeds"]))
+    if stored:
+        runs.require_same_settings(run, planned, curricula.schedule_digest(planned))
+        if args.dry_run:
+            raise UserError(f"{run} holds a trained run, which a dry run would overwrite: give another --out")
+    will_train = not (stored and runs.is_finished(run))
+    nproc = 1
+    if will_train:
+        may_rise = not stored and args.bn_groups is None
+        nproc = (
+            processes.torchrun_size()
+            or args.nproc
+            or most_processes(planned, hardware.gpu_count(args.device), may_rise)
+        )
+        planned = fit_groups(planned, nproc, may_rise)
+        hardware.pick_device(args.device, 0 if processes.under_torchrun() else nproc - 1)  # refuses too few GPUs
+        hardware.should_compile(args.compile, False, device)  # refuses a --compile that cannot work
+    trace_under = partial(traces.trace_learner, planned, prepare, train, data.Loader)
+    trace, unread = trace_under(curricula.Setting())
+    if any(setting.share < 1 for setting in curricula.developmental(planned)):
+        trace["pacing"] = trace_under(curricula.Setting(share=0.5))[0]["updates"]
+    unread &= traces.unread_by(curricula.developmental, planned)
+    if unknown := sorted(unread - presets.DESCRIPTIONS.keys()):
+        raise UserError(f"the recipe of {args.learner} sets {unknown[0]}, which nothing reads: mend it in presets.py")
+    if will_train and device.type == "cpu" and not (args.dry_run or args.compile or processes.under_torchrun()):
+        memory.require_memory(planned, models.build, args.precision or hardware.pick_precision(device))
+
+    origin = data.origin_of(args, format_1=bool(stored and stored["format"] == 1))
+    listing = data.list_files(planned, origin, args.dry_run)
+    say_left_out(listing.left_out)
+    if refuse_unused and not stored:
+        refuse_unused_flags(args, planned, curricula.developmental, listing.videos, unread)
+    if args.data and not stored:
+        checks.check_files(planned, listing, curricula.developmental(planned), bool(args.ages), args.film)
+    cfg, frames = data.load(planned, origin, args.dry_run, listing)
+
+    if not origin.format_1:
+        trace |= traces.trace_views(cfg, frames, data.Loader)
+    if stored:
+        runs.require_same_settings(run, cfg, curricula.schedule_digest(cfg))  # now with those that the data decides
+        runs.require_same_data_and_code(run, frames.fingerprint, trace)
+    else:
+        checks.check_manipulation(cfg, frames, data.Loader, trace_under, curricula.developmental(cfg), args.dry_run)
+        models.check_data(cfg, frames)
+    return cfg, frames, trace, nproc
+
+
+def write_first_files(
+    args: argparse.Namespace, run: Path, cfg: Config, frames: Frames, trace: Trace, machine: dict
+) -> None:
+    import data
+    from visual_curricula.preflight import preview
+    from visual_curricula.runfolder.identity import code_record
+
+    loader = data.Loader(cfg, frames, rows=slice(preview.SAMPLES))
+    about = {
+        "schedule": curricula.schedule_digest(cfg),
+        "data": {"path": args.data and str(args.data.resolve()), "pattern": args.pattern, **frames.description()},
+        "code": code_record(SCRIPTS, trace),
+        "machine": machine,
+        "dry_run": args.dry_run,
+    }
+    runs.write_config(run, cfg, about)
+    runs.write_seen(run, frames.keys())
+    preview.write_schedule(run / "schedule.csv", loader)
+    preview.write_preview(run / "preview.png", loader)
 
 
 if __name__ == "__main__":

@@ -7,10 +7,12 @@ from itertools import product
 import curricula
 import presets
 import pretrain
+from curricula import developmental
 from study.experiments import DIET, ENCODER, FIVE_MODES, ORDINARY, OWN, UNTRAINED, Choice, Condition, Experiment, Study
 from study.values import Values, arguments, settings_for
 from visual_curricula.flags import spelled
 from visual_curricula.machine.messages import UserError, say
+from visual_curricula.preflight.unused_flags import refuse_unused_flags
 
 
 def conditions(modes: Sequence[str], vary: dict[str, Values], ordinary: Values) -> dict[str, Condition]:
@@ -58,7 +60,9 @@ def why_unused(values: Values, name: str) -> str | None:
         return None  # the plan will say which condition cannot be run
     try:
         # Whether the data holds videos is not known yet, so assume whichever makes the flag count.
-        pretrain.refuse_unused_flags(arguments(pretrain.make_parser(), typed), cfg, videos=name == "fps", unread=set())
+        refuse_unused_flags(
+            arguments(pretrain.make_parser(), typed), cfg, developmental, videos=name == "fps", unread=set()
+        )
     except UserError as error:
         return str(error) if spelled(name) in str(error) else None
     return None
