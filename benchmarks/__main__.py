@@ -34,6 +34,7 @@ ROWS = {  # unit, and the ratio aimed at
     "probe": ("probes/min", 10),
     "videomae": ("clips/s", 1),
 }
+ROWS_WITHOUT_PEER = {"robustness": "encoders/min", "neighbours": "queries/s"}  # of evaluation.py
 ACCURACY_ROWS = ("quality", "simclr-quality", "probe-accuracy")  # whole trainings, so they run only when named
 MEASURE = """
 import importlib, json, os, sys
@@ -130,7 +131,9 @@ def main(argv: list[str]) -> int:
     parser = flags.parser(__doc__)
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--check", action="store_true", help="check a new machine, in under ten minutes")
-    either.add_argument("--only", nargs="+", action="extend", choices=[*ROWS, *ACCURACY_ROWS], metavar="NAME")
+    either.add_argument(
+        "--only", nargs="+", action="extend", choices=[*ROWS, *ROWS_WITHOUT_PEER, *ACCURACY_ROWS], metavar="NAME"
+    )
     parser.add_argument("--repeats", type=flags.ranged(int, 1, 100), default=3)
     parser.add_argument("--photos", type=flags.path, help="train/ and val/ for the simclr rows; default: the house")
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
@@ -151,9 +154,14 @@ def main(argv: list[str]) -> int:
     }
     lacks |= dict.fromkeys(["quality", "simclr-demo", "simclr-quality"], not find_spec("lightly") and "lightly")
     table = [f"{'row':16}{'ours':>10}{'peer':>10}{'ratio':>8}{'target':>8}{'stock':>10}  unit"]
-    for row in args.only or ROWS:
+    for row in args.only or [*ROWS, *ROWS_WITHOUT_PEER]:
         if lacks.get(row):
             table.append(f"{row:16}not measured: it needs {lacks[row]}")
+            continue
+        if row in ROWS_WITHOUT_PEER:
+            result = measure(row, f"evaluation.{row}", {})
+            report({"name": row, **result})
+            table.append(f"{row:16}{result['rate']:10.4g}{'':36}  {ROWS_WITHOUT_PEER[row]}")
             continue
         result = accuracy_row(row) if row in ACCURACY_ROWS else speed_row(row, args.repeats)
         ratio, stock = result["ours"] / result["peer"], f"{result['stock']:.4g}" if "stock" in result else ""

@@ -1,7 +1,7 @@
 """The two costly parts of an evaluation, beside the probe.
 
-    python -m benchmarks.evaluation robustness    # 4,000 test images at the demo preset, with an untrained encoder
-    python -m benchmarks.evaluation neighbours    # 1,000 queries among as many training features as ImageNet has
+    python -m benchmarks --only robustness    # 4,000 test images at the demo preset, with an untrained encoder
+    python -m benchmarks --only neighbours    # 1,000 queries among as many training features as ImageNet has
 
 Both use made-up inputs, and give CPU time beside the time by the clock.
 """
@@ -17,8 +17,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import linear_eval
 from benchmarks.corruptions import pictures_of
-from benchmarks.work import Work, work_of
-from visual_curricula import flags
+from benchmarks.work import Work
 from visual_curricula.evaluation.frozen import Encoder, freeze
 from visual_curricula.evaluation.inputs import Split
 from visual_curricula.evaluation.neighbours import scores
@@ -26,7 +25,6 @@ from visual_curricula.evaluation.probes import new_head
 from visual_curricula.evaluation.robustness import Robustness
 from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.machine import hardware
-from visual_curricula.machine.messages import exit_with, report
 from visual_curricula.readers.images import Framing
 
 IMAGENET_TRAINING_IMAGES = 1_281_167
@@ -65,15 +63,3 @@ def neighbours(
     events = sorted(profiler.events(), key=lambda event: event.time_range.start)
     held = np.cumsum([event.self_cpu_memory_usage for event in events])
     return {"rate": queries / seconds, "extra_mb": int(held.max()) / 1e6, "cpu_seconds": cpu_seconds}
-
-
-def main(argv: list[str]) -> None:
-    parts = {"robustness": robustness, "neighbours": neighbours}
-    parser = flags.parser(__doc__)
-    parser.add_argument("part", choices=parts)
-    part = parser.parse_args(argv).part
-    report({"name": part, **parts[part](work_of("pretrain-demo"))})  # type: ignore[operator]
-
-
-if __name__ == "__main__":
-    exit_with(main)

@@ -97,7 +97,7 @@ class Scoring:
     def may_work_on(self, saved: SavedEncoder) -> bool:
         """A baseline, which nobody asked for, is scored only if that is cheap."""
         labelled, cfg = self.labelled, saved.cfg
-        is_small = cfg.arch in ("small", "vit-small") and cfg.image_size <= 64
+        is_small = "small" in cfg.arch and cfg.image_size <= 64
         few_examples = len(labelled.train) + len(labelled.test) <= 100_000 and not labelled.stride
         return not saved.is_baseline or (is_small and few_examples and not self.probe.protocol.epochs)
 
