@@ -320,14 +320,17 @@ def kept_epochs(cfg: Config) -> set[int]:
 
 
 def strengths_of(factor: PixelFactor) -> tuple[Any, ...]:
-    """Five values to test encoders at, from mild to strong: the declared ones, or else some that curricula give."""
+    """Five values to test encoders at, from mild to strong.
+
+    Unless the factor declares them, they lead up to the strongest value of the first curriculum that sets it. So a
+    curriculum that is added later changes no test.
+    """
     if factor.strengths:
         return factor.strengths
-    cfg, values = with_stages(presets.resolve("moco", "paper"), ["another"], between=True), set()
+    cfg = with_stages(presets.resolve("moco", "paper"), ["another"], between=True)
     for name in CURRICULA:
         with suppress(UserError, KeyError):  # it needs other data, or a setting of another learner
-            values |= {getattr(setting, factor.name) for setting in developmental(replace(cfg, curriculum=name))}
-    if not values - {factor.neutral}:
-        return ()
-    strongest = max(values, key=lambda value: abs(value - factor.neutral))
-    return tuple(round(factor.neutral + (strongest - factor.neutral) * fifth / 5, 7) for fifth in range(1, 6))
+            values = {getattr(setting, factor.name) for setting in developmental(replace(cfg, curriculum=name))}
+            if change := max((value - factor.neutral for value in sorted(values)), key=abs):
+                return tuple(round(factor.neutral + change * fifth / 5, 7) for fifth in range(1, 6))
+    return ()

@@ -300,12 +300,16 @@ class Loader:
         for i, (tick, light) in enumerate(zip(ticks[firsts].tolist(), lighting[firsts].tolist(), strict=True)):
             frame = self.frames.read(tick, drawn.setting.lightings[light])
             if self.opencv:
-                frame = change_picture(frame, settings[i])
+                frame = change_picture(frame, settings[i], self._pixel_seed(step) + i)
                 for view in np.flatnonzero(source == i).tolist():
                     out[view] = augment.opencv_view(frame, draws, view, side)
             else:
                 out[i] = frame
         return step, drawn, draws, pixels, source, settings
+
+    def _pixel_seed(self, step: int) -> int:
+        """For factors that draw random numbers. Each process has its own."""
+        return hash((self.cfg.seed, step, self.rows.start or 0)) % 2**62
 
     def _finish(
         self, step: int, drawn: Drawn, draws: augment.Draws, pixels: Tensor, source: np.ndarray, settings: list[Setting]
@@ -315,7 +319,7 @@ class Loader:
             pixels = to_device(pixels, device)
             if self.resident:
                 pixels = self.resident.pixels.index_select(0, pixels)
-            frames, matrices = change_frames(pixels.permute(0, 3, 1, 2), settings)
+            frames, matrices = change_frames(pixels.permute(0, 3, 1, 2), settings, self._pixel_seed(step))
             pixels = augment.torch_views(frames, draws, cfg.image_size, matrices, source)
         views = augment.normalise(pixels, cfg.augment).unflatten(0, (len(drawn.ticks), -1))
         poses, recordings = self.frames.poses_at(drawn.ticks[0]), self.frames.recording[drawn.ticks[0] // 2]

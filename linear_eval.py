@@ -23,7 +23,7 @@ from visual_curricula.evaluation import saved, summary
 from visual_curricula.flags import ranged
 from visual_curricula.machine.messages import UserError, exit_with, report, say
 from visual_curricula.runfolder.settings import Config, Protocol
-from visual_curricula.views.factors import pixel_factors
+from visual_curricula.views.factors import pixel_factors, require_repeatable
 
 if TYPE_CHECKING:
     from torch import nn
@@ -163,6 +163,7 @@ def factor_sweeps(name_gaps: bool) -> dict[str, list[curricula.Setting]]:
     for factor in pixel_factors(curricula.Setting):
         if strengths := curricula.strengths_of(factor):
             sweeps[factor.name] = [curricula.Setting(**{factor.name: value}) for value in strengths]
+            require_repeatable(sweeps[factor.name][-1])
         elif name_gaps:
             say(f"note: the factor {factor.name} is not tested, since it has no `strengths` and no curriculum sets it")
     return sweeps

@@ -351,6 +351,7 @@ def checked_run(
     from visual_curricula.nets.batch_norm import fit_groups, most_processes
     from visual_curricula.preflight import checks, memory, traces
     from visual_curricula.preflight.unused_flags import refuse_unused_flags
+    from visual_curricula.views.factors import require_repeatable
 
     same_learner = stored and stored["learner"] == args.learner
     planned = planned_settings(args, runs.choices_kept(stored) if stored and same_learner else None)
@@ -374,13 +375,16 @@ def checked_run(
         hardware.should_compile(args.compile, False, device)  # refuses a --compile that cannot work
     trace_under = partial(traces.trace_learner, planned, prepare, train, data.Loader)
     trace, unread = trace_under(curricula.Setting())
-    if any(setting.share < 1 for setting in curricula.developmental(planned)):
-        trace["pacing"] = trace_under(curricula.Setting(share=0.5))[0]["updates"]
+    trace |= traces.trace_other_factors(trace_under, curricula.developmental(planned))
+    for setting in traces.evenly(curricula.developmental(planned), 4):
+        require_repeatable(setting)
     unread &= traces.unread_by(curricula.developmental, planned)
     if unknown := sorted(unread - presets.DESCRIPTIONS.keys()):
         raise UserError(f"the recipe of {args.learner} sets {unknown[0]}, which nothing reads: mend it in presets.py")
     if will_train and device.type == "cpu" and not (args.dry_run or args.compile or processes.under_torchrun()):
-        memory.require_memory(planned, models.build, args.precision or hardware.pick_precision(device))
+        memory.require_memory(
+            planned, models.build, args.precision or hardware.pick_precision(device), curricula.Setting()
+        )
 
     origin = data.origin_of(args, format_1=bool(stored and stored["format"] == 1))
     listing = data.list_files(planned, origin, args.dry_run)

@@ -20,7 +20,7 @@ import models
 import pretrain
 from benchmarks import corruptions as corruption_timing
 from benchmarks.work import Work
-from curricula import with_stages
+from curricula import Setting, with_stages
 from visual_curricula.machine import hardware
 from visual_curricula.machine.disk import cache_root
 from visual_curricula.machine.gpus import why_not_compile
@@ -68,7 +68,7 @@ def limit(work: Work) -> dict[str, float]:
     """The pairs a second if a step's multiplications ran as fast as one large float32 matrix product does."""
     cfg = replace(work.cfg, bn_groups=1, batch_size=2)
     with FlopCounterMode(display=False) as counter:
-        models.build(cfg)(random_batch(cfg, torch.device("cpu")))[0].mean().backward()
+        models.build(cfg)(random_batch(cfg, torch.device("cpu"), Setting()))[0].mean().backward()
     matrix, times = torch.randn(3072, 3072), []
     for _ in range(6):
         started = time.perf_counter()
@@ -81,7 +81,7 @@ def limit(work: Work) -> dict[str, float]:
 def videomae(work: Work) -> dict[str, float]:
     device = torch.device(work.device, 0) if work.device == "cuda" else torch.device("cpu")
     hardware.tune(device)
-    batch, (learner, optimizer) = random_batch(work.cfg, device), pretrain.prepare(work.cfg, device)
+    batch, (learner, optimizer) = random_batch(work.cfg, device, Setting()), pretrain.prepare(work.cfg, device)
     batches = (replace(batch, step=step) for step in count())
     return {"rate": work.rate(pretrain.train(work.cfg, learner, optimizer, batches, hardware.pick_precision(device)))}
 

@@ -170,6 +170,8 @@ def with_tests(study: Study, earlier: Study, choice: Choice, args: argparse.Name
         )
     training = {study.data[name]: study.values("", name).get("pattern") for name in TRAINING_DATA if name in study.data}
     training |= dict.fromkeys(choice.vary.get("data", {}).values(), study.values("", "data").get("pattern"))
+    if not args.plan and study.hold_out:
+        folders.refuse_copies_in_training(study, training)
     held_out = folders.folders_to_hold_out(study, training, [folder for folder in tested if Path(folder).is_dir()])
     return replace(study, held_out=sorted({*held_out, *earlier.held_out}))
 

@@ -15,7 +15,7 @@ from torch import nn
 
 import models
 import pretrain
-from curricula import epoch_settings
+from curricula import Setting, epoch_settings
 from study import jobs
 from study.plan import Plan, run_folder
 from visual_curricula.machine import hardware
@@ -114,7 +114,7 @@ def operations_a_second(device: torch.device, precision: str) -> float:
 def time_step(cfg: Config, device: torch.device, precision: str) -> float:
     """Seconds that the learner takes for a step on random views."""
     cfg = fit_groups(replace(cfg, classes=("a", "b")), 1, may_rise=True)
-    steps = pretrain.train(cfg, *pretrain.prepare(cfg, device), repeat(random_batch(cfg, device)), precision)
+    steps = pretrain.train(cfg, *pretrain.prepare(cfg, device), repeat(random_batch(cfg, device, Setting())), precision)
     return seconds_of(lambda: next(steps)[1]["loss"])
 
 
@@ -131,7 +131,7 @@ def bytes_of_run(cfg: Config, kept: int) -> int:
 
 def gpu_bytes(cfg: Config, precision: str) -> float:
     """What the backward pass keeps and half as much again, the weights with their copies, and CUDA's own needs."""
-    return 1.5 * kept_for_backward(cfg, models.build, precision) + bytes_of_run(cfg, 0) + CUDA_CONTEXT
+    return 1.5 * kept_for_backward(cfg, models.build, precision, Setting()) + bytes_of_run(cfg, 0) + CUDA_CONTEXT
 
 
 def runs_a_gpu(bytes_a_run: float, free_bytes: int, cores_a_gpu: int) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 from study import papers
 from study.experiments import Study
 from study.metrics import HOUSE_TESTS
+from visual_curricula.machine.digests import file_digest
 from visual_curricula.machine.messages import UserError
 
 
@@ -39,9 +40,14 @@ def check_tests(study: Study) -> None:
     can_answer = "imagenet" in study.data  # whether a probe will classify the stimuli
     for folder in (folder for folder in study.tests.values() if folder not in HOUSE_TESTS):
         try:
-            classes = open_labelled_set(Path(folder), pattern=papers.folder_values(study, folder)["pattern"]).classes
+            labelled = open_labelled_set(Path(folder), pattern=papers.folder_values(study, folder)["pattern"])
         except UserError as error:
             raise UserError(f"--test: {error}") from None
+        classes = labelled.classes
+        if "stimuli" in study.data and sorted(map(str.lower, classes)) == list(shape.IMAGENET_CATEGORIES):
+            root = Path(study.data["stimuli"])
+            stimuli_files = [root / name for name in stimuli.read_stimuli(root)]
+            refuse_copies(stimuli_files, [labelled.root / name for name, _ in labelled.train], f"the probe on {folder}")
         can_answer |= shape.is_imagenet(classes) or sorted(map(str.lower, classes)) == list(shape.IMAGENET_CATEGORIES)
     if "stimuli" not in study.data:
         return
@@ -53,6 +59,27 @@ def check_tests(study: Study) -> None:
         raise UserError(f"--stimuli hold no triplet such as cat1-dog2, cat1-oven3 and car4-dog2: give more, or {probe}")
     if "observers" in study.data:
         stimuli.read_observers(Path(study.data["observers"]), shown, list(shape.IMAGENET_CATEGORIES))
+
+
+def refuse_copies(tested: list[Path], trained: list[Path], trainer: str) -> None:
+    """Find files with the same bytes before the training. Only those of equal size are read, so this is quick.
+
+    Scoring looks again, and then also finds the copies that were saved in another way.
+    """
+    from visual_curricula.evaluation.overlap import MOST_COPIES
+
+    tested_sizes, trained_sizes = (
+        {path: path.stat().st_size for path in paths if path.is_file()} for paths in (tested, trained)
+    )
+    common = set(tested_sizes.values()) & set(trained_sizes.values())
+
+    seen = {file_digest(path) for path, size in trained_sizes.items() if size in common}
+    copies = [path for path, size in tested_sizes.items() if size in common and file_digest(path) in seen]
+    if len(copies) > MOST_COPIES * len(tested):
+        raise UserError(
+            f"{trainer} would see {len(copies):,} of the {len(tested):,} test images, such as {copies[0]}, or copies "
+            "of them. Remove them from one side, or test on other images"
+        )
 
 
 def path_within(inner: Path, outer: Path) -> Path | None:
@@ -90,6 +117,19 @@ def needs_hold_out(data: Path, test: Path, pattern: str | None) -> bool:
         f"training on {data} would show the model test images of {test}, such as {min(seen)}. "
         "Give one folder as both, or train on a folder that holds none of the test images"
     )
+
+
+def refuse_copies_in_training(study: Study, training: dict[str, str | None]) -> None:
+    """For folders that lie apart. `needs_hold_out` deals with those that lie within each other."""
+    from visual_curricula.readers.folders import scan
+    from visual_curricula.readers.labelled import open_labelled_set
+
+    tests = [Path(folder) for folder in study.tests.values() if folder not in HOUSE_TESTS]
+    for data, test in product(map(Path, training), tests):
+        if path_within(data, test) is None and path_within(test, data) is None:
+            tested = open_labelled_set(test, pattern=papers.folder_values(study, str(test))["pattern"]).test
+            trained = [data / name for name in scan(data, training[str(data)]).names]
+            refuse_copies([test / name for name, _ in tested], trained, f"training on {data}")
 
 
 def folders_to_hold_out(study: Study, training: dict[str, str | None], tests: list[str]) -> list[str]:

@@ -104,11 +104,11 @@ def read_run(folder: Path, planned: PlannedRun, versions: Versions, checked: boo
             if score and "code" in score:
                 if tests := score["code"].get("robustness"):
                     score["robustness code"] = tests["factors"], versions.of({"views": tests["views"]})
-                score["code"] = versions.of(score["code"]["trace"])
+                score["code"] = versions.of(score["code"]["trace"]), score["code"].get("script")
         outdated = frozenset() if checked else outdated_scores(folder, scores)
     except (UserError, KeyError, TypeError) as error:
         return Run(name, "damaged", str(error))
-    return Run(name, "", reason, facts, log, scores, not checked or "code" not in saved, outdated)
+    return Run(name, "", reason, facts, log, scores, (not checked and not reason) or "code" not in saved, outdated)
 
 
 def differing(all_facts: Iterable[Facts]) -> list[str]:

@@ -154,7 +154,7 @@ def test_in_the_mode_mixed_a_samples_views_share_its_setting_within_the_window(s
 
 @pytest.mark.parametrize(("pace_by", "expected"), [("easy", [0, 1, 2]), ("hard", [9, 10, 11]), ("random", None)])
 def test_self_pacing_learns_from_its_share_of_the_samples_alone(pace_by, expected):
-    cfg, batch = settings(pace_by=pace_by), random_batch(settings(), CPU)
+    cfg, batch = settings(pace_by=pace_by), random_batch(settings(), CPU, Setting())
     batch = replace(batch, drawn=replace(batch.drawn, setting=Setting(share=0.25)))
     values = np.random.default_rng(0).permutation(12)
     losses = torch.tensor(values, dtype=torch.float32, requires_grad=True)
@@ -261,7 +261,7 @@ def test_the_supervised_learner_learns_the_labels_of_the_training_split(photos, 
 
 def test_maes_loss_is_on_the_standardised_pixels_of_the_hidden_patches():
     cfg = settings("mae")
-    model, batch, guesses = models.build(cfg), random_batch(cfg, CPU), []
+    model, batch, guesses = models.build(cfg), random_batch(cfg, CPU, Setting()), []
     model.decoder.register_forward_hook(lambda *args: guesses.append(args[2]))
     losses = model(batch)[0]
     patch = model.encoder.size.patch
@@ -292,6 +292,7 @@ def test_the_new_recipes_warm_up_and_then_hold_their_rate():
 
 def test_a_factor_without_declared_strengths_is_tested_up_to_its_curriculums_strongest(monkeypatch):
     undeclared = replace(pixel_factor(1, torch.mul, measure=torch.mean).metadata["pixels"], name="colour")
+    monkeypatch.setitem(curricula.CURRICULA, "vivid", lambda epoch, cfg: Setting(colour=5))
     assert curricula.strengths_of(undeclared) == (0.8, 0.6, 0.4, 0.2, 0)
     assert all(len(curricula.strengths_of(factor)) == 5 for factor in pixel_factors(Setting))
     assert str(Sigma(2.5)) == "sigma 2.5" and Sigma(3) != 3

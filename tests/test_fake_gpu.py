@@ -26,6 +26,7 @@ import linear_eval
 import models
 import presets
 import pretrain
+from curricula import Setting
 from visual_curricula.evaluation import neighbours, probes
 from visual_curricula.evaluation.features import Features
 from visual_curricula.evaluation.frozen import Encoder, FrozenEncoders, refit_norms
@@ -106,7 +107,7 @@ def operations_of_a_step(groups):
     cfg = presets.resolve("moco", "paper", steps_per_epoch=10, bn_groups=groups)
     learner = models.build(cfg)
     with fake_gpu() as watch, patch.object(models, "build", lambda _: learner):
-        steps = pretrain.train(cfg, *pretrain.prepare(cfg, GPU), [random_batch(cfg, GPU)] * 2, "bfloat16")
+        steps = pretrain.train(cfg, *pretrain.prepare(cfg, GPU), [random_batch(cfg, GPU, Setting())] * 2, "bfloat16")
         next(steps)
         before = watch.operations
         next(steps)

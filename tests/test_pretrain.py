@@ -227,7 +227,7 @@ def test_the_lab_preset_trains_each_learner_at_112_pixels_with_a_constant_rate(l
     assert cfg.image_size == 112 and cfg.arch in ("resnet18", "vit-medium")
     assert len({pretrain.learning_rate(cfg, step) for step in (cfg.steps // 10, cfg.steps // 2, cfg.steps - 1)}) == 1
     cpu = torch.device("cpu")
-    ((_, measures),) = pretrain.train(cfg, *pretrain.prepare(cfg, cpu), [random_batch(cfg, cpu)], "float32")
+    ((_, measures),) = pretrain.train(cfg, *pretrain.prepare(cfg, cpu), [random_batch(cfg, cpu, Setting())], "float32")
     assert 0 < measures["loss"] < 10
 
 
@@ -444,10 +444,10 @@ def test_the_memory_foreseen_is_what_a_whole_batch_keeps(learner):
         held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
 
     with torch.autograd.graph.saved_tensors_hooks(hold, lambda nothing: nothing):
-        models.build(cfg)(random_batch(cfg, torch.device("cpu")))
+        models.build(cfg)(random_batch(cfg, torch.device("cpu"), Setting()))
     kept = sum(storage.nbytes() for storage in held.values())
     tolerance = 0.15 if learner == "jepa-tt" else 0.01  # its context is cut to the shortest in the batch
-    assert memory.kept_for_backward(cfg, models.build, "float32") == pytest.approx(kept, rel=tolerance)
+    assert memory.kept_for_backward(cfg, models.build, "float32", Setting()) == pytest.approx(kept, rel=tolerance)
 
 
 @pytest.mark.parametrize("learner", PAPER)

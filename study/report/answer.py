@@ -51,7 +51,7 @@ def undecided_sentence(undecided: list[tuple[int | None, str, float]]) -> str:
     if len(texts) <= 3:
         return f"Undecided: {'; '.join(texts)}."
     return (
-        f"{len(texts)} comparisons are undecided, and {seeds(nearest[-1][0])} would settle them all. "
+        f"{len(texts)} comparisons are undecided, and {seeds(nearest[-1][0])} would settle them all, as a rough guide. "
         f"The nearest to a verdict are {listed(texts[:2])}."
     )
 
@@ -145,13 +145,16 @@ def about_experiment(results: Results, experiment: Experiment, found: Sequence[C
         *(f"The runs of {name(label)} are those of {name(first)}." for label, first in experiment.repeats().items()),
         *beyond_the_diet(results, experiment),
     ]
+    compared = {label for one in comparisons for label in one.pair} | set(experiment.repeats())
+    if alone := [name(label) for label in trained if label not in compared and len(trained) > 1]:
+        sentences.append(f"Not compared with any other, for lack of a like condition: {listed(alone)}.")
     if metric.is_accuracy and means.get(UNTRAINED, -1) >= means[trained[0]]:
         sentences.append("No condition beat the untrained encoder, so the diet can have shown little.")
     by_note: dict[str, list[str]] = {}
     for label, each in scores.items():
         if each.note:
             by_note.setdefault(each.note, []).append(name(label))
-    if notes := [f"{listed(names)} ({note})" for note, names in by_note.items()]:
+    if notes := [f"{listed(names)} ({'each: ' if len(names) > 1 else ''}{note})" for note, names in by_note.items()]:
         sentences.append(f"Some runs need care: {'; '.join(notes)}.")
     return sentences
 

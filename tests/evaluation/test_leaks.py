@@ -10,13 +10,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from conftest import call_script, save_photos
+from conftest import call_script, save_image, save_photos, scene
 from PIL import Image
 
 import linear_eval
 import pretrain
+import shape_bias
 from study.__main__ import main as study
 from visual_curricula.evaluation import features
+from visual_curricula.evaluation.shape import IMAGENET_CATEGORIES
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.contents import picture_key
 from visual_curricula.readers.images import read_image
@@ -53,6 +55,27 @@ def test_one_unsplit_folder_is_refused_until_its_test_third_is_held_out(tmp_path
     assert marked["overlap"] == {"pretraining": 9, "probe": 0, "leaked": True}
     assert train("--data photos --hold-out --afresh") == 18
     assert call_script(linear_eval, "run --data photos")[0]["overlap"]["pretraining"] == 0
+
+
+def test_a_study_refuses_copied_test_images_before_it_trains(tmp_path):
+    save_photos(tmp_path / "photos", {"train": 8, "val": 4})
+    shutil.copytree(tmp_path / "photos/val", tmp_path / "frames")
+    with pytest.raises(UserError, match="would see 12 of the 12 test images"):
+        study("--preset smoke --data frames --test photos --curricula blur --out study".split())
+    assert not (tmp_path / "study/runs").exists()
+
+
+def test_stimuli_that_the_probe_was_fitted_on_are_refused(film, tmp_path):
+    rng, names = np.random.default_rng(0), list(IMAGENET_CATEGORIES)
+    for i, name in enumerate(names):
+        for j in range(1, 4):
+            save_image(tmp_path / f"stimuli/{name}/{name}{j}-{names[i - j]}1.png", scene(rng, 32, 8))
+    train(f"--data {film}")
+    call_script(linear_eval, "run --data stimuli")
+    with pytest.raises(UserError, match=r"32 of the 48 test examples.* the probe trains on"):
+        call_script(shape_bias, "run --stimuli stimuli")
+    with pytest.raises(UserError, match=r"the probe on .* would see 32 of the 48"):
+        study(f"--preset smoke --data {film} --test stimuli --stimuli stimuli --curricula blur --out study".split())
 
 
 def test_a_study_holds_out_unasked(tmp_path):

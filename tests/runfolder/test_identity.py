@@ -13,6 +13,7 @@ import pytest
 import torch
 from conftest import call_script, copy_of_the_code, edit, save_image, save_photos, settings, weights
 
+import curricula
 import data
 import linear_eval
 import models
@@ -28,6 +29,7 @@ from visual_curricula.runfolder import runs
 from visual_curricula.runfolder.identity import Stale, changed_parts
 from visual_curricula.runfolder.settings import Protocol
 from visual_curricula.views import pixels
+from visual_curricula.views.factors import pixel_factor
 
 
 @pytest.fixture
@@ -80,6 +82,85 @@ def test_an_edit_to_what_the_code_does_is_refused_and_afresh_keeps_the_old_run(c
     assert (tmp_path / ".set-aside/1/run/backbone.pt").read_bytes() == before
     assert (tmp_path / "run/backbone.pt").read_bytes() != before
     train("--curriculum blur")
+
+
+def test_an_edit_to_the_labels_is_refused(train, tmp_path, monkeypatch):
+    flags = "--learner supervised --data photos"
+    train(flags)
+    forward, labels_of = models.Supervised.forward, data.labels_of
+    with monkeypatch.context() as patch:
+        patch.setattr(models.Supervised, "forward", lambda net, b: forward(net, replace(b, labels=b.labels.roll(1))))
+        with pytest.raises(Stale, match="losses"):
+            train(flags)
+    monkeypatch.setattr(data, "labels_of", lambda *args: (labels_of(*args)[0], labels_of(*args)[1] % 2))
+    with pytest.raises(Stale, match="views"):
+        train(flags)
+
+
+def test_an_edit_to_a_factor_is_refused_however_short_its_window(train, monkeypatch):
+    flags = "--curriculum blur --mode early --epochs 40 --window 0.1 0.15"
+    train(flags)
+    weaker_blur(monkeypatch)
+    with pytest.raises(Stale, match="views"):
+        train(flags)
+
+
+def test_a_learner_may_read_a_factor_of_its_own_and_an_edit_to_its_use_is_refused(train, monkeypatch):
+    hot = make_dataclass("Setting", [("heat", float, field(default=1.0))], bases=(Setting,), frozen=True)
+    monkeypatch.setattr(curricula, "Setting", hot)
+    monkeypatch.setattr(data, "Setting", hot)
+    monkeypatch.setitem(curricula.CURRICULA, "cooling", lambda epoch, cfg: hot(heat=4.0 if epoch < 3 else 1.0))
+    forward = models.MoCo.forward
+
+    def with_power(power):
+        def heated(net, batch):
+            net.temperature = 0.2 * batch.drawn.setting.heat**power
+            return forward(net, batch)
+
+        monkeypatch.setattr(models.MoCo, "forward", heated)
+
+    with_power(1)
+    train("--curriculum cooling")
+    with_power(-1)
+    with pytest.raises(Stale, match="factors"):
+        train("--curriculum cooling")
+
+
+def test_a_random_factor_repeats_with_its_generator_and_is_refused_without(train, tmp_path, monkeypatch):
+    def declare(function):
+        declared = pixel_factor(0.0, function, measure=torch.std)
+        noisy = make_dataclass("Setting", [("noise", float, declared)], bases=(Setting,), frozen=True)
+        monkeypatch.setattr(curricula, "Setting", noisy)
+        monkeypatch.setitem(curricula.CURRICULA, "noisy", lambda epoch, cfg: noisy(noise=0.3 * (epoch < 3)))
+
+    declare(lambda frames, amounts: frames + amounts * torch.randn_like(frames))
+    with pytest.raises(UserError, match="third parameter, `generator`"):
+        train("--curriculum noisy")
+    drawn = []
+
+    def add_noise(frames, amounts, generator):
+        drawn.append(generator.initial_seed())
+        return frames + amounts * frames.clone().normal_(generator=generator)
+
+    declare(add_noise)
+    assert train("--curriculum noisy")[0]["loss"] == train("--curriculum noisy --afresh")[0]["loss"]
+    assert len(set(drawn[-3:])) == 3
+    train("--curriculum noisy")
+
+
+def test_a_quick_probe_is_fitted_again_after_an_edit_that_its_trace_cannot_show(train, tmp_path):
+    train()
+    code = copy_of_the_code(tmp_path / "code")
+
+    def score():
+        words = [sys.executable, code / "linear_eval.py", "run", "--data", "photos"]
+        return subprocess.run(words, capture_output=True, text=True, check=True).stderr
+
+    call_script(linear_eval, "run --data photos")
+    edit(code / "linear_eval.py", "    curves = None\n", "    curves = None  # a comment\n")
+    assert "scored again" not in score()
+    edit(code / "linear_eval.py", "probes.solve(protocol, train,", "probes.solve(protocol, train[:1000],")
+    assert "scored again" in score()
 
 
 def test_afresh_moves_nothing_when_the_new_run_is_refused(train, tmp_path):

@@ -61,7 +61,7 @@ def check_overlap(
         say(f"note: there is no record of what {saved.weights} was trained on, so it may have seen the test set")
     if copied.any():
         in_pretraining = pretraining is not None and pretraining.sum() >= probe.sum()
-        where = f"{saved.folder} was pretrained on" if in_pretraining else "the probe would train on"
+        where = f"{saved.folder} was pretrained on" if in_pretraining else "the probe trains on"
         found = (
             f"{copied.sum():,} of the {len(files):,} test examples, such as {root / files[copied.argmax()]}, are "
             f"files that {where}, or copies of them"
@@ -70,7 +70,9 @@ def check_overlap(
             fix = "Remove the copies"
             if in_pretraining:
                 fix = "Test on other files or, if one folder serves both, train with pretrain.py --hold-out"
-            raise UserError(f"{found}. {fix}. --allow-overlap scores them anyway, and marks the result")
+            if in_pretraining and saved.cfg.hold_out:
+                fix = "The run held out a third, but that third changes when files are added or removed: train it again"
+            raise UserError(f"{found}. {fix}. linear_eval.py --allow-overlap scores them anyway, and marks the result")
         say(f"note: {found}")
     return {
         "pretraining": None if pretraining is None else int(pretraining.sum()),

@@ -1,6 +1,8 @@
 """A result's files, and what identifies it: the weights, the images, the protocol and the code."""
 
 import argparse
+import ast
+import inspect
 import io
 import math
 import tempfile
@@ -20,6 +22,7 @@ from visual_curricula.evaluation.features import Features, encode
 from visual_curricula.evaluation.frozen import Encoder, freeze
 from visual_curricula.evaluation.inputs import Split
 from visual_curricula.evaluation.saved import SavedEncoder
+from visual_curricula.machine.digests import digest
 from visual_curricula.machine.disk import read_json, write_json
 from visual_curricula.machine.hardware import CPU
 from visual_curricula.machine.messages import say
@@ -84,7 +87,19 @@ class Probe:
 
     def code(self, cfg: Config) -> dict[str, Any]:
         of_encoder = {} if is_for_scoring_only(cfg) else trace_encoder(cfg)
-        return code_record(self.scripts, of_encoder | self.trace)
+        return code_record(self.scripts, of_encoder | self.trace) | {"script": self.script}
+
+    @cached_property
+    def script(self) -> str | None:
+        """For a probe that is quick to fit again: a digest of its script, without the comments and the layout.
+
+        A trace cannot show an edit that acts only on large sets, such as a limit on the examples of a class.
+        """
+        return (
+            None
+            if self.protocol.epochs
+            else digest(ast.dump(ast.parse(Path(inspect.getfile(self.measure)).read_bytes())))
+        )
 
     def is_same_code(self, stored: dict[str, Any], cfg: Config) -> bool:
         """The traces are measured only if the source files have changed."""
@@ -127,6 +142,9 @@ def is_stored(saved: SavedEncoder, name: str, wanted: Result, probe: Probe) -> b
         return False
     if not probe.is_same_code(stored["code"], saved.cfg):
         raise Stale(f"the code of the probe or the encoder has changed since {path} was scored: give a --name")
+    if "retrieval" in stored and stored["code"].get("script") != probe.script:
+        say(f"note: linear_eval.py has been edited since {path} was scored, so it is scored again")
+        return False
     return True
 
 

@@ -29,7 +29,7 @@ def _corrupted(name: str, strength: int, pictures: np.ndarray, seeds: np.ndarray
 
 def _under_setting(setting: Any, pictures: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     frames = torch.from_numpy(pictures).permute(0, 3, 1, 2).float().contiguous()
-    changed = apply_matrices(*change_frames(frames, [setting] * len(frames)))
+    changed = apply_matrices(*change_frames(frames, [setting] * len(frames), int(seeds[0]) % 2**62))
     return changed.round().clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous().numpy()
 
 

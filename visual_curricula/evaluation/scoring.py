@@ -144,6 +144,7 @@ class Scoring:
                 + hardware.describe(device)
             )
         features = encode(frozen, train, test, 0 if heads else protocol.cache_views, folder)
+        train_keys = torch.from_numpy(keys_of(self.labelled, self.labelled.train).view("int64"))
         features = replace(features, checkpoint=self._checkpoint(todo, folder))
         given = [as_head(state, device) for state in heads]
         for i, head, scores in self.probe.measure(protocol, features, given, self.args.checkpoint_seconds):
@@ -152,6 +153,7 @@ class Scoring:
             result |= {"n_train": len(train), "n_test": len(test), "epoch": saved.epoch}
             state = {key: value.cpu() for key, value in head.state_dict().items()}
             state |= {"classes": classes, "norms": frozen.norms[i], "short_side": test.framing.short_side}
+            state["train_keys"] = train_keys  # so that stimuli which this head was fitted on are found
             processes.exit_if_orphaned()
             results.write(saved.result(self.name), result | todo[saved] | {"precision": frozen.precision}, state)
             if saved in to_save:

@@ -94,7 +94,9 @@ class Showing:
             had_no_probe = stored.get("probe", "") is None  # gaining one only adds scores
             compared = wanted | {"protocol": stored["protocol"]} if had_no_probe else wanted
             results.is_stored(saved, self.result_name, compared, probe)
-        copies = overlap.check_overlap(saved, self.root, self.files, self.keys, self.keys[:0], self.args.allow_overlap)
+        head = results.read_head(saved, str(probe_name)) if has_result else {}
+        fitted_on = head["train_keys"].numpy().view(np.uint64) if "train_keys" in head else self.keys[:0]
+        copies = overlap.check_overlap(saved, self.root, self.files, self.keys, fitted_on, self.args.allow_overlap)
         return {"epoch": saved.epoch, "probe": probe_name, **wanted, "overlap": copies, "code": probe.code(saved.cfg)}
 
     def features(self, wanted: list[tuple[SavedEncoder, Head]], precision: str | None = None) -> list[Tensor]:

@@ -13,6 +13,7 @@ import torch
 
 from visual_curricula.machine.messages import UserError, say
 from visual_curricula.machine.threads import cores, in_order
+from visual_curricula.preflight.traces import evenly, in_training_only
 from visual_curricula.readers.ages import require_clear_ages
 from visual_curricula.readers.folders import Listing
 from visual_curricula.readers.frames import HALVES, Frames
@@ -94,8 +95,7 @@ def check_manipulation(
             values.append(factor.default)
         if all(isinstance(value, int | float) for value in values):
             values.sort()  # so that both extremes are tried
-        places = np.unique(np.linspace(0, len(values) - 1, 4).astype(int))
-        tried = [replace(neutral, **{factor.name: values[i]}) for i in places]
+        tried = [replace(neutral, **{factor.name: value}) for value in evenly(values, 4)]
         if not has_effect(cfg, frames, make_loader, trace_under, tried):
             raise UserError(
                 f"{factor.name} = {values[0]} and {factor.name} = {values[-1]} give the model the same frames and the "
@@ -121,11 +121,7 @@ def has_effect(cfg: Config, frames: Frames, make_loader: Callable, trace_under: 
     first, *others = (make_loader(cfg, frames, rows=slice(16), held=setting) for setting in settings)
     if any(draws_other_frames(first, other) or changes_views(first, other) for other in others):
         return True
-    # A factor may act in the training loop, as `share` does. Those that need the data have had their chance.
-    from_data = ["speed", "lightings", "subset", *(factor.name for factor in pixel_factors(settings[0]))]
-    one, other = (
-        replace(each, **{name: getattr(type(each), name) for name in from_data}) for each in (settings[0], settings[-1])
-    )
+    one, other = in_training_only(settings[0]), in_training_only(settings[-1])
     return one != other and trace_under(one) != trace_under(other)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 from weakref import WeakSet
 
 import torch
@@ -15,7 +16,7 @@ from visual_curricula.views.batch import random_batch
 BuildLearner = Callable[[Config], torch.nn.Module]
 
 
-def kept_for_backward(cfg: Config, build: BuildLearner, precision: str) -> int:
+def kept_for_backward(cfg: Config, build: BuildLearner, precision: str, setting: Any) -> int:
     """The bytes that a step holds for its backward pass, worked out from passes of two and of four samples."""
     cfg = replace(cfg, bn_groups=cfg.bn_groups and 1, steps_per_epoch=1)
     learner = build(cfg)
@@ -33,15 +34,15 @@ def kept_for_backward(cfg: Config, build: BuildLearner, precision: str) -> int:
             torch.autograd.graph.saved_tensors_hooks(count, lambda nothing: nothing),
             hardware.autocast(CPU, precision),
         ):
-            learner(random_batch(replace(cfg, batch_size=samples), CPU))
+            learner(random_batch(replace(cfg, batch_size=samples), CPU, setting))
         return sum(sizes)
 
     two, four = kept(2), kept(4)
     return two + (four - two) * (cfg.batch_size - 2) // 2
 
 
-def require_memory(cfg: Config, build: BuildLearner, precision: str) -> None:
-    needed = kept_for_backward(cfg, build, precision)
+def require_memory(cfg: Config, build: BuildLearner, precision: str, setting: Any) -> None:
+    needed = kept_for_backward(cfg, build, precision, setting)
     if needed > hardware.memory():
         smaller = "--preset demo, or a lower --batch-size" if cfg.preset == "paper" else "or a lower --batch-size"
         raise UserError(

@@ -4,7 +4,9 @@ They are measured in float32 on the CPU, on made-up pictures and with seed 0, so
 and every machine gives the same numbers.
 """
 
-from collections.abc import Callable, Iterable
+import random
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,8 +21,9 @@ from visual_curricula.readers.folders import DEFAULT_LIGHTING
 from visual_curricula.readers.frames import Frames
 from visual_curricula.runfolder.identity import Trace, trace_numbers
 from visual_curricula.runfolder.settings import Config, OwnSettings
+from visual_curricula.views.factors import pixel_factors
 
-BATCH, FRAMES = 8, 64
+BATCH, FRAMES, CLASSES = 8, 32, 10
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,41 @@ def first_rows(weights: list[Tensor]) -> Tensor:
     return torch.cat([torch.zeros(1), *(torch.atleast_1d(weight)[:16].flatten() for weight in weights)])
 
 
+@contextmanager
+def fixed_global_randomness() -> Iterator[None]:
+    """Edited code may draw from numpy's or Python's global generators. Building the encoder seeds torch's."""
+    states = np.random.get_state(), random.getstate()
+    np.random.seed(0)
+    random.seed(0)
+    try:
+        yield
+    finally:
+        np.random.set_state(states[0])
+        random.setstate(states[1])
+
+
+def in_training_only(setting: Any) -> Any:
+    """Without the factors that pick frames or change pixels. The rest act in the loop or the learner."""
+    of_data = ["speed", "lightings", "subset", *(factor.name for factor in pixel_factors(setting))]
+    return replace(setting, **{name: getattr(type(setting), name) for name in of_data})
+
+
+def evenly(items: list[Any], most: int) -> list[Any]:
+    """The first, the last and some between."""
+    return [items[i] for i in np.unique(np.linspace(0, len(items) - 1, most).astype(int))]
+
+
+def trace_other_factors(trace_under: Callable, curriculum: list[Any]) -> Trace:
+    """The updates under some of the curriculum's values of the factors that act in training itself, if it has any."""
+    neutral = type(curriculum[0])()
+    settings = [each for each in dict.fromkeys(map(in_training_only, curriculum)) if each != neutral]
+    if not settings:
+        return {}
+    traces = [trace_under(setting)[0] for setting in evenly(settings, 2)]
+    return {"factors": [number for trace in traces for number in trace["losses"] + trace["updates"]]}
+
+
+@fixed_global_randomness()
 def trace_learner(
     cfg: Config, prepare: Callable, train: Callable, make_loader: Callable, setting: Any
 ) -> tuple[Trace, set[str]]:
@@ -97,17 +135,19 @@ def trace_learner(
     learner's own settings that nothing read.
     """
     own = WatchedSettings(cfg.own)
-    cfg = replace(cfg, own=own, classes=None)
+    cfg = replace(cfg, own=own, classes=tuple(map(str, range(CLASSES))))
     size = smallest_size(cfg)
     cfg = replace(cfg, seed=0, image_size=size, frame_size=size, batch_size=BATCH, bn_groups=cfg.bn_groups and 2)
     cfg = replace(cfg, steps_per_epoch=cfg.steps_per_epoch or 100, folds=1, samples=0, match_edges=False)
     cfg = replace(cfg, lag=cfg.lag and (1 / cfg.fps, 3 / cfg.fps))
-    count = FRAMES + (cfg.clip_frames or 0)
+    films = CLASSES if cfg.needs_labels else 2  # each is a class
+    recording = np.arange(films).repeat(FRAMES + (cfg.clip_frames or 0))
+    count = len(recording)
     turns = np.radians(np.arange(count)) * 1.1  # half of each frame's angle
     poses = np.zeros((count, 7))
     poses[:, 0], poses[:, 5], poses[:, 6] = 0.07 * np.arange(count), np.sin(turns), np.cos(turns)
     pixels: dict[str, Any] = {DEFAULT_LIGHTING: MadeUp(size)}
-    frames = Frames([""], np.zeros(count, np.int32), cfg.fps, pixels, poses=poses, labels=np.ones(1, int))
+    frames = Frames([""] * films, recording.astype(np.int32), cfg.fps, pixels, poses=poses, labels=np.arange(films))
 
     learner, optimizer = prepare(cfg, CPU)
     trace = _trace_features(learner.encoder, size)
@@ -140,8 +180,12 @@ def trace_learner(
     return trace | {"losses": trace_numbers(losses), "updates": trace_numbers(updates)}, own.keys() - own.read
 
 
+@fixed_global_randomness()
 def trace_views(cfg: Config, frames: Frames, make_loader: Callable) -> Trace:
-    """Which frames six steps of the run draw, and what the curriculum and the augmentation make of them."""
+    """Which frames and labels some steps draw, and what the curriculum and the augmentation make of them.
+
+    The steps are spread over the run, and over its distinct settings, since a short window would lie between the first.
+    """
     cfg = replace(cfg, seed=0)
     stores = {name: MadeUp(cfg.frame_size, version) for version, name in enumerate(frames.pixels, 1)}
     frames = replace(frames, pixels=stores, between=MadeUp(cfg.frame_size))  # type: ignore[arg-type]
@@ -149,7 +193,11 @@ def trace_views(cfg: Config, frames: Frames, make_loader: Callable) -> Trace:
         frames = replace(frames, complexity=np.random.RandomState(0).permutation(len(frames)))
     numbers: list[float] = []
     loader = make_loader(cfg, frames, rows=slice(4))
-    for batch in loader.batches(np.linspace(0, cfg.steps - 1, 6).astype(int).tolist()):
+    first_steps = np.sort(np.unique(loader.sampler.setting_of, return_index=True)[1]).tolist()
+    steps = {*np.linspace(0, cfg.steps - 1, 4).astype(int).tolist(), *evenly(first_steps, 6)}
+    for batch in loader.batches(sorted(steps)):
+        if batch.labels is not None:  # weighted by place, so that other labels in the same batch give another number
+            numbers.append(float(batch.labels[:16] @ torch.arange(1, 17)[: len(batch.labels)]))
         views = batch.views
         numbers += [batch.drawn.ticks.mean(), length([views + 1]), length([views[..., ::2, :] - views.mean()])]
     return {"views": trace_numbers(numbers)}

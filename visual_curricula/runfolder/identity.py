@@ -25,7 +25,7 @@ TOLERANCES = {
     "encoder": 1e-3,
     "views": 2e-3,
     "updates": 1e-2,
-    "pacing": 1e-2,
+    "factors": 1e-2,
     "probe": 1e-2,
 }
 SET_ASIDE = ".set-aside"  # hidden, so that runs/* does not take it in

@@ -1,7 +1,6 @@
 """What a step draws, and the batch that a learner is given. data.py makes both."""
 
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -39,11 +38,11 @@ class Batch:
         return random_stream(self.seed, purpose, self.step)
 
 
-def random_batch(cfg: Config, device: torch.device) -> Batch:
+def random_batch(cfg: Config, device: torch.device, setting: Any) -> Batch:
     """Noise in the shape and memory layout of the loader's batches, for measuring time and memory."""
     n, side = cfg.batch_size, cfg.image_size
     views = torch.randn(cfg.views, n, side, side, 3, device=device).permute(0, 1, 4, 2, 3)
     poses = torch.rand(n, 7, dtype=torch.float64, device=device)
     zeros = torch.zeros(n, dtype=torch.int32, device=device)
-    drawn = Drawn(SimpleNamespace(share=1), np.zeros((cfg.views, n), int), np.zeros((cfg.views, n), int), [])
+    drawn = Drawn(setting, np.zeros((cfg.views, n), int), np.zeros((cfg.views, n), int), [setting] * n)
     return Batch(0, views, poses, zeros, drawn, 0, zeros.long())

@@ -6,11 +6,15 @@ Torch is imported only where it is used, so that the scripts' --help is instant.
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from visual_curricula.machine.messages import UserError
 
 if TYPE_CHECKING:
     import torch
@@ -22,14 +26,14 @@ class PixelFactor:
     name: str
     neutral: Any
     measure: Callable[[Tensor], Tensor]
-    apply: Callable[[Tensor, Tensor], Tensor] | None
+    apply: Callable[..., Tensor] | None
     along_axes: Callable[[Any, int], Tensor | None] | None
     strengths: tuple[Any, ...]
 
 
 def pixel_factor(
     neutral: Any,
-    apply: Callable[[Tensor, Tensor], Tensor] | None = None,
+    apply: Callable[..., Tensor] | None = None,
     *,
     measure: Callable[[Tensor], Tensor],
     along_axes: Callable[[Any, int], Tensor | None] | None = None,
@@ -40,6 +44,7 @@ def pixel_factor(
     `apply(frames, values)` takes (n, 3, size, size) frames in 0 to 1 with each one's value, (n, 1, 1, 1), and returns
     new, changed frames. A factor that is one matrix for both rows and columns, as blur is, gives
     `along_axes(value, size)` instead, which costs nothing when it can be merged with the crop.
+    If `apply` draws random numbers, it takes a third parameter named `generator`, a seeded torch.Generator.
     `measure(views)` gives one number for (n, 3, size, size) views in 0 to 1, which is logged under the function's name.
     `strengths` are the values at which encoders are tested, from mild to strong.
     """
@@ -60,7 +65,26 @@ def as_text(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def change_frames(frames: Tensor, settings: Sequence[Any]) -> tuple[Tensor, Tensor | None]:
+@cache
+def takes_generator(function: Callable[..., Tensor]) -> bool:
+    return inspect.isfunction(function) and "generator" in inspect.signature(function).parameters
+
+
+def require_repeatable(setting: Any) -> None:
+    """A factor that draws unseeded numbers would make a resumed run, and every test, differ from the last."""
+    import torch
+
+    frames = torch.linspace(0, 255, 8 * 3 * 16 * 16).view(8, 3, 16, 16)
+    for factor in pixel_factors(setting):
+        alone = [replace(type(setting)(), **{factor.name: getattr(setting, factor.name)})] * len(frames)
+        if not torch.equal(change_frames(frames, alone)[0], change_frames(frames, alone)[0]):
+            raise UserError(
+                f"the factor {factor.name} gives other pixels each time, or NaN. If it draws random numbers, give its "
+                "function a third parameter, `generator`, and draw from that: see docs/extending.md"
+            )
+
+
+def change_frames(frames: Tensor, settings: Sequence[Any], seed: int = 0) -> tuple[Tensor, Tensor | None]:
     """(n, 3, size, size) frames in 0 to 255, each under its own setting, on any device.
 
     If the last factor in use is a matrix, that is returned for the caller to apply: (size, size), or one a frame.
@@ -88,7 +112,10 @@ def change_frames(frames: Tensor, settings: Sequence[Any]) -> tuple[Tensor, Tens
         matrices = [factor.along_axes(value, size) for value in values] if factor.along_axes else []
         if factor.apply:
             amounts = to_device(np.array(values, np.float32).reshape(-1, 1, 1, 1), device)
-            changed = factor.apply(frames, amounts)
+            if takes_generator(factor.apply):
+                changed = factor.apply(frames, amounts, torch.Generator(device).manual_seed(seed))
+            else:
+                changed = factor.apply(frames, amounts)
             if neutral := [row for row, value in enumerate(values) if value == factor.neutral]:
                 index = to_device(np.array(neutral), device)
                 changed = changed.index_copy_(0, index, frames.index_select(0, index))
@@ -117,7 +144,7 @@ def apply_matrices(frames: Tensor, matrices: Tensor | None) -> Tensor:
     return matrices.expand(*frames.shape[:2], -1, -1) @ frames.float() @ matrices.mT
 
 
-def change_picture(picture: np.ndarray, setting: Any) -> np.ndarray:
+def change_picture(picture: np.ndarray, setting: Any, seed: int = 0) -> np.ndarray:
     """`change_frames` for one square (size, size, 3) uint8 picture."""
     import cv2
     import torch
@@ -125,5 +152,5 @@ def change_picture(picture: np.ndarray, setting: Any) -> np.ndarray:
     if setting is None or all(getattr(setting, each.name) == each.neutral for each in pixel_factors(setting)):
         return picture
     planes = torch.from_numpy(np.array(cv2.split(picture), np.float32))[None]
-    changed = apply_matrices(*change_frames(planes, [setting]))[0]
+    changed = apply_matrices(*change_frames(planes, [setting], seed))[0]
     return cv2.merge([cv2.convertScaleAbs(plane) for plane in changed.contiguous().numpy()])
