@@ -65,11 +65,12 @@ def train(work: Work, learner: str | None = None) -> dict[str, float]:
 
 
 def limit(work: Work) -> dict[str, float]:
-    """The pairs a second if a step's multiplications ran as fast as one large float32 matrix product does."""
+    """The pairs a second if a step's multiplications ran as fast as one large matrix product in its precision."""
     cfg = replace(work.cfg, bn_groups=1, batch_size=2)
     with FlopCounterMode(display=False) as counter:
         models.build(cfg)(random_batch(cfg, torch.device("cpu"), Setting()))[0].mean().backward()
-    matrix, times = torch.randn(3072, 3072), []
+    precision = getattr(torch, hardware.pick_precision(torch.device("cpu")))
+    matrix, times = torch.randn(3072, 3072, dtype=precision), []
     for _ in range(6):
         started = time.perf_counter()
         torch.mm(matrix, matrix)

@@ -86,3 +86,12 @@ def test_a_gpu_renders_and_steps_as_the_cpu_does_and_resumes():
     found = {learner: check.first_step(learner, gpu) for learner in presets.PAPER}
     found |= {"the house": check.rendering(gpu), "short runs": check.short_runs(gpu)}
     assert [name for name in found if not check.judge(name, found[name])] == []
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_limit_is_timed_in_the_precision_of_training(work, monkeypatch, precision):
+    seen = set()
+    monkeypatch.setattr(hardware, "pick_precision", lambda device: precision)
+    monkeypatch.setattr(torch, "mm", lambda left, right: seen.add(left.dtype))
+    ours.limit(work)
+    assert seen == {getattr(torch, precision)}
