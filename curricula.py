@@ -4,7 +4,6 @@ To add one, write a function like `complexity`, under @curriculum. Write the dev
 modes follow from it. To change the pixels in a new way, add a `pixel_factor` to Setting.
 """
 
-import hashlib
 from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import presets
+from visual_curricula.machine.digests import digest
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.folders import DEFAULT_LIGHTING
 from visual_curricula.runfolder.settings import Config
@@ -306,7 +306,7 @@ def with_stages(cfg: Config, lightings: list[str], between: bool, keep_random_bl
 
 def schedule_digest(cfg: Config) -> str:
     """Of what the curriculum's code gives. Neutral values are left out, so that a new factor changes no old digest."""
-    return hashlib.sha256(repr([changes(setting) for setting in epoch_settings(cfg)]).encode()).hexdigest()[:16]
+    return digest([changes(setting) for setting in epoch_settings(cfg)])
 
 
 def kept_epochs(cfg: Config) -> set[int]:

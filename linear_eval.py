@@ -21,7 +21,7 @@ import presets
 from visual_curricula import flags
 from visual_curricula.evaluation import saved, summary
 from visual_curricula.flags import ranged
-from visual_curricula.machine.messages import UserError, exit_with, report, say
+from visual_curricula.machine.messages import UserError, exit_with, say
 from visual_curricula.runfolder.settings import Config, Protocol
 from visual_curricula.views.factors import pixel_factors, require_repeatable
 
@@ -73,9 +73,7 @@ def make_parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> None:
     args = flags.parse(make_parser(), argv)
     scored = evaluate(args, with_baselines=True)
-    for encoder, line in scored:
-        if not encoder.is_baseline:
-            report(line)
+    summary.report_results(scored)
     summary.say_probe_scores(scored, args.save_features, summary.after_linear_eval(argv, scored))
 
 

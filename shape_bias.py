@@ -19,7 +19,7 @@ import presets
 from visual_curricula import flags
 from visual_curricula.evaluation import saved, shape, summary
 from visual_curricula.evaluation.saved import SavedEncoder
-from visual_curricula.machine.messages import UserError, exit_with, report
+from visual_curricula.machine.messages import UserError, exit_with
 from visual_curricula.plain_table import command_line
 
 if TYPE_CHECKING:
@@ -41,9 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> None:
     args = flags.parse(make_parser(), argv)
     scored = evaluate(args, with_baselines=True)
-    for encoder, line in scored:
-        if not encoder.is_baseline:
-            report(line)
+    summary.report_results(scored)
     summary.say_shape_scores(scored, next_command(args, scored[-1][1]))
 
 

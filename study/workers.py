@@ -6,13 +6,13 @@ A worker imports this module before its environment is set, so nothing here may 
 import gc
 import multiprocessing
 import os
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 from visual_curricula.machine.messages import Stopped, UserError, explain
+from visual_curricula.machine.signals import exit_with_parent
 from visual_curricula.machine.threads import cores
 
 
@@ -69,15 +69,9 @@ class Worker:
         self.connection.close()
 
 
-def exit_with_the_study() -> None:
-    """Also when the study is killed outright."""
-    multiprocessing.parent_process().join()  # type: ignore[union-attr]
-    os._exit(0)
-
-
 def serve(connection: Connection, environment: dict[str, str]) -> None:
     os.environ.update(environment)
-    threading.Thread(target=exit_with_the_study, daemon=True).start()
+    exit_with_parent()
     with suppress(EOFError, KeyboardInterrupt, Stopped):
         while True:
             function, args = connection.recv()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from visual_curricula.evaluation import results
@@ -69,7 +70,7 @@ class Scoring:
             if is_stored or saved in todo:
                 scored.append(saved)
         to_save = [saved for saved in group if save_features and not saved.is_baseline]
-        self._launch(self._score, todo, [] if self.args.afresh else self._sharp_heads(todo), to_save)
+        self._launch(self._score, todo, [] if self.args.afresh else self._sharp_heads(todo), to_save, train_keys)
         self._launch(self._save_features, {each: {} for each in to_save if not self.features_file(each).exists()})
         return scored
 
@@ -132,7 +133,13 @@ class Scoring:
         return train, replace(test, setting=self.probe.test_setting)
 
     def _score(
-        self, device: torch.device, todo: Todo, folder: Path, heads: list[dict], to_save: list[SavedEncoder]
+        self,
+        device: torch.device,
+        todo: Todo,
+        folder: Path,
+        heads: list[dict],
+        to_save: list[SavedEncoder],
+        train_keys: np.ndarray,
     ) -> None:
         group, protocol, classes = list(todo), self.probe.protocol, self.labelled.classes
         train, test = self._splits(todo)
@@ -144,7 +151,6 @@ class Scoring:
                 + hardware.describe(device)
             )
         features = encode(frozen, train, test, 0 if heads else protocol.cache_views, folder)
-        train_keys = torch.from_numpy(keys_of(self.labelled, self.labelled.train).view("int64"))
         features = replace(features, checkpoint=self._checkpoint(todo, folder))
         given = [as_head(state, device) for state in heads]
         for i, head, scores in self.probe.measure(protocol, features, given, self.args.checkpoint_seconds):
@@ -153,7 +159,8 @@ class Scoring:
             result |= {"n_train": len(train), "n_test": len(test), "epoch": saved.epoch}
             state = {key: value.cpu() for key, value in head.state_dict().items()}
             state |= {"classes": classes, "norms": frozen.norms[i], "short_side": test.framing.short_side}
-            state["train_keys"] = train_keys  # so that stimuli which this head was fitted on are found
+            # So that stimuli which this head was fitted on are found.
+            state["train_keys"] = torch.from_numpy(train_keys.view("int64"))
             processes.exit_if_orphaned()
             results.write(saved.result(self.name), result | todo[saved] | {"precision": frozen.precision}, state)
             if saved in to_save:

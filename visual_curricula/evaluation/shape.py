@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,8 @@ from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from visual_curricula.machine.digests import bytes_digest
 
 if TYPE_CHECKING:
     from visual_curricula.evaluation.stimuli import Stimulus
@@ -38,7 +39,7 @@ IMAGENET_DIGEST = "791ce0333040dd24"  # of the 1,000 WordNet ids, sorted
 
 
 def is_imagenet(classes: list[str]) -> bool:
-    return hashlib.sha256(" ".join(classes).encode()).hexdigest().startswith(IMAGENET_DIGEST)
+    return bytes_digest(" ".join(classes).encode()) == IMAGENET_DIGEST
 
 
 def members(category: str) -> list[int]:

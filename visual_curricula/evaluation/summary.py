@@ -1,13 +1,21 @@
-"""The tables for people that end linear_eval.py and shape_bias.py."""
+"""The result lines, and the tables for people, that end linear_eval.py and shape_bias.py."""
 
 from typing import Any
 
 from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.evaluation.shape import wilson
+from visual_curricula.machine.messages import report
 from visual_curricula.plain_table import command_line, say_table
 
 Scored = list[tuple[SavedEncoder, dict[str, Any]]]  # each encoder with its result line
 UNITS = "Percent, with 95% intervals over the test set."
+
+
+def report_results(scored: Scored) -> None:
+    """A JSON line for each encoder that was asked for."""
+    for saved, line in scored:
+        if not saved.is_baseline:
+            report(line)
 
 
 def with_interval(percent: float, n: int) -> str:

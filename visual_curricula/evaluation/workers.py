@@ -7,10 +7,8 @@ processes. They are forked, which shares the set's index with them, and they wri
 import gc
 import mmap
 import multiprocessing
-import os
 import signal
 import sys
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
@@ -22,7 +20,7 @@ import torch
 
 from visual_curricula.evaluation.inputs import Split, views_of
 from visual_curricula.machine.messages import UserError
-from visual_curricula.machine.processes import STOP_SIGNALS
+from visual_curricula.machine.signals import STOP_SIGNALS, exit_with_parent
 from visual_curricula.machine.threads import in_order
 
 Batch = tuple[np.ndarray, list[int]]  # rows, and the versions to make of each
@@ -88,14 +86,7 @@ def _start_worker(split: Split, slots: np.ndarray) -> None:
     torch.set_num_threads(1)
     for number in STOP_SIGNALS:  # the parent decides when to stop. Its pool ends a worker with SIGTERM
         signal.signal(number, signal.SIG_DFL if number == signal.SIGTERM else signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+    exit_with_parent()
 
 
 def _fill(slot: int, rows: np.ndarray, versions: list[int]) -> None:

@@ -1,6 +1,9 @@
 """The signals that ask a job to stop: Ctrl-C, a scheduler's TERM, and the USR1 that Slurm can send ahead of it."""
 
+import multiprocessing
+import os
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
@@ -21,3 +24,15 @@ def on_stop_signal(handler: Callable[[], object]) -> Iterator[None]:
 def interrupt() -> NoReturn:
     """A handler that stops the work where it stands, as Ctrl-C does. No `except Exception` can swallow that."""
     raise KeyboardInterrupt
+
+
+def exit_with_parent() -> None:
+    """From now on, this worker process ends when its parent does, even if that is killed outright."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def watch() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
