@@ -44,7 +44,7 @@ PAPER: dict[str, Recipe] = {
         model="BYOL", batch_size=256, lr=0.03, wd=4e-4, bn_groups=4, hidden_dim=4096, moco_dim=256, moco_m=0.996,
         moco_k=None, moco_t=None,
     ),
-    # These three have a batch that fits one GPU and a constant rate. docs/diets.md has the published flags.
+    # These three have a batch meant for one GPU and a constant rate. docs/diets.md has the published flags.
     "simclr": dict(
         model="SimCLR", arch="resnet50", sample="same", augment=SIMCLR, epochs=100, batch_size=256, optimizer="lars",
         lr=1.2, wd=1e-4, warmup_epochs=10.0, bn_groups=4, hidden_dim=0, head_norm=True, moco_dim=128, moco_t=0.1,
@@ -96,30 +96,26 @@ LAB: dict[str, Recipe] = {
     "jepa-tt": dict(batch_size=128, optimizer="adamw", lr=5e-4, wd=0.05, warmup_epochs=1.0),
     "videomae": dict(batch_size=128, optimizer="adamw", lr=6e-4, wd=0.05, warmup_epochs=1.0, clip_frames=8, fps=5.0),
 }
-_SMALL: Recipe = dict(image_size=32, house_steps=4096, house_person_frames=1200, probe="quick")
+_SMALL: Recipe = dict(
+    image_size=32, house_steps=4096, house_person_frames=1200, probe="quick", optimizer="muon", lr=0.015, wd=0.05,
+    warmup_epochs=0.0,
+)
 DEMO_IMAGE: Recipe = _SMALL | dict(
-    arch="small", frame_size=64, epochs=200, steps_per_epoch=8, batch_size=96, lr=0.06, wd=5e-4,
-    moco_k=1024,
+    arch="small", frame_size=64, epochs=200, steps_per_epoch=3, batch_size=128, bn_groups=2,
+    moco_k=1024, moco_m=0.9, moco_t=0.1,  # in 600 steps, a slower key encoder would stay close to its random start
 )
 DEMO_VIDEO: Recipe = _SMALL | dict(
-    arch="vit-small", frame_size=32, steps_per_epoch=50, folds=1, samples=0, lag=(0.1, 0.5),
+    arch="vit-small", frame_size=32, steps_per_epoch=40, folds=1, samples=0, lag=(0.1, 0.5),
     stage_lr=(1.0, 1.0, 1.0), stage_fold=False, stage_reset=False, stage_ema=False,
 )
 DEMO: dict[str, Recipe] = {
-    "byol": dict(batch_size=48, hidden_dim=512, moco_dim=128, moco_m=0.99),
-    "simclr": dict(
-        augment=replace(MOCO_V2, blur_p=0.0), optimizer="adamw", lr=3e-3, wd=0.05, warmup_epochs=0.0, bn_groups=2,
-        moco_t=0.2,
-    ),
-    "mae": dict(frame_size=40, batch_size=64, lr=2e-3, warmup_epochs=5.0),
-    "supervised": dict(
-        augment=Augment(crop=0.35, flip_p=0.5), frame_size=40, optimizer="adamw", lr=3e-3, wd=0.05, bn_groups=2,
-    ),
-    "simclr-tt": dict(arch="small", frame_size=64, batch_size=64, lr=0.06, hidden_dim=256, moco_dim=128),
-    "jepa-tt": dict(batch_size=32, optimizer="adamw", lr=1e-3, wd=0.05, moco_m=0.99),
-    "videomae": dict(
-        batch_size=32, optimizer="adamw", lr=2e-3, wd=0.05, clip_frames=4, fps=5.0, mask_ratio=0.5, steps_per_epoch=100,
-    ),
+    "byol": dict(batch_size=64, hidden_dim=512, moco_dim=128),
+    "simclr": dict(augment=replace(MOCO_V2, blur_p=0.0)),
+    "mae": dict(batch_size=64, steps_per_epoch=2, lr=3e-3),
+    "supervised": dict(augment=Augment(crop=0.35, flip_p=0.5), steps_per_epoch=2),
+    "simclr-tt": dict(arch="small", frame_size=64, batch_size=64, steps_per_epoch=20, hidden_dim=256, moco_dim=128),
+    "jepa-tt": dict(batch_size=32, lr=2e-3, moco_m=0.99),
+    "videomae": dict(batch_size=32, lr=3e-3, clip_frames=4, fps=5.0, mask_ratio=0.5),
 }
 SMOKE: Recipe = dict(
     frame_size=32, epochs=12, steps_per_epoch=1, batch_size=12, moco_k=64, clip_frames=4, lag=(0.1, 0.2),
@@ -129,7 +125,7 @@ SMOKE: Recipe = dict(
 # The video study's ablation of the optimiser. --lr and --wd override these.
 OPTIMIZERS: dict[str, Recipe] = {
     "sgd": dict(lr=0.03, wd=1e-4), "adam": dict(lr=1.5e-4, wd=1e-5), "adamw": dict(lr=1.5e-4, wd=0.05),
-    "lars": dict(lr=1.2, wd=1e-4),
+    "lars": dict(lr=1.2, wd=1e-4), "muon": dict(lr=3e-3, wd=0.05),
 }
 
 # The range and the help of a learner's own flag. A setting that is not listed here takes any finite number.

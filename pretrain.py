@@ -91,7 +91,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("-b", "--batch-size", type=ranged(int, 2, 65_536), help="the total over all processes")
     add("--optimizer", choices=presets.OPTIMIZERS, help="another than the preset's brings its own --lr and --wd")
     add("--lr", "--learning-rate", type=ranged(float, 0, 10**6))
-    add("--momentum", type=ranged(float, 0, 0.9999), help="of SGD")
+    add("--momentum", type=ranged(float, 0, 0.9999), help="of SGD, LARS and Muon")
     add("--wd", "--weight-decay", type=ranged(float, 0, 10))
     add("--cos", action="store_true", default=None, help="cosine learning rate; it gives early stages more weight")
     add("--warmup-epochs", type=ranged(float, 0, 10**5), help="over which the learning rate rises from 0")
@@ -176,9 +176,17 @@ def prepare(cfg: Config, device: torch.device) -> tuple[Any, torch.optim.Optimiz
     import torch
 
     import models
-    from visual_curricula.nets.lars import LARS
 
     learner = models.build(cfg).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return learner, make_optimizer(cfg, learner)
+
+
+def make_optimizer(cfg: Config, learner: torch.nn.Module) -> torch.optim.Optimizer:
+    import torch
+
+    from visual_curricula.nets.lars import LARS
+    from visual_curricula.nets.muon import Muon
+
     weights: list[Any] = [weight for weight in learner.parameters() if weight.requires_grad]
     if not cfg.decay_biases:
         biases = [weight for weight in weights if weight.dim() == 1]
@@ -187,13 +195,15 @@ def prepare(cfg: Config, device: torch.device) -> tuple[Any, torch.optim.Optimiz
             {"params": biases, "weight_decay": 0},
         ]
     if cfg.optimizer == "lars":
-        return learner, LARS(weights, cfg.lr, cfg.momentum, cfg.wd)
+        return LARS(weights, cfg.lr, cfg.momentum, cfg.wd)
+    if cfg.optimizer == "muon":
+        return Muon(weights, cfg.lr, cfg.momentum, cfg.wd)
     if cfg.optimizer == "adam":
-        return learner, torch.optim.Adam(weights, cfg.lr, weight_decay=cfg.wd, fused=True)
+        return torch.optim.Adam(weights, cfg.lr, weight_decay=cfg.wd, fused=True)
     if cfg.optimizer == "adamw":
-        return learner, torch.optim.AdamW(weights, cfg.lr, betas=(0.9, 0.95), weight_decay=cfg.wd, fused=True)
+        return torch.optim.AdamW(weights, cfg.lr, betas=(0.9, 0.95), weight_decay=cfg.wd, fused=True)
     nesterov = cfg.nesterov and cfg.momentum > 0
-    return learner, torch.optim.SGD(weights, cfg.lr, cfg.momentum, weight_decay=cfg.wd, nesterov=nesterov, fused=True)
+    return torch.optim.SGD(weights, cfg.lr, cfg.momentum, weight_decay=cfg.wd, nesterov=nesterov, fused=True)
 
 
 def train(
@@ -225,7 +235,8 @@ def train(
 
         optimizer.zero_grad()
         loss.backward()
-        optimizer.step()
+        with hardware.autocast(batch.views.device, precision):  # for Muon's matrix products
+            optimizer.step()
         average_running_statistics(learner)
         yield batch, {"loss": mean_loss, "feature_std": spread(embeddings), **measures}
 
@@ -357,6 +368,8 @@ def checked_run(
     planned = planned_settings(args, runs.choices_kept(stored) if stored and same_learner else None)
     if stored and list(planned.speeds) == stored["speeds"]:  # 2 and 2.0 are one speed, but give two digests
         planned = replace(planned, speeds=tuple(stored["speeds"]))
+    if stored and args.data:  # a run of the house can go on from a folder of the same frames
+        planned = replace(planned, house_steps=stored["house_steps"])
     if stored:
         runs.require_same_settings(run, planned, curricula.schedule_digest(planned))
         if args.dry_run:

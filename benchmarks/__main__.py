@@ -26,7 +26,7 @@ ROWS = {  # unit, and the ratio aimed at
     "views-dvd": ("pairs/s a core", 3),
     "corruptions-32": ("images/s a core", 5),
     "corruptions-224": ("images/s a core", 5),
-    "pretrain-demo": ("pairs/s", 2),
+    "pretrain-demo": ("pairs/s", 3),
     "simclr-demo": ("pairs/s", 2),
     "pretrain-paper": ("pairs/s", 1),
     "pretrain-gpu": ("pairs/s", 2),
@@ -35,7 +35,7 @@ ROWS = {  # unit, and the ratio aimed at
     "videomae": ("clips/s", 1),
 }
 ROWS_WITHOUT_PEER = {"robustness": "encoders/min", "neighbours": "queries/s"}  # of evaluation.py
-ACCURACY_ROWS = ("quality", "simclr-quality", "probe-accuracy")  # whole trainings, so they run only when named
+ACCURACY_ROWS = ("quality", "simclr-quality", "simclr-race", "probe-accuracy")  # long, so they run only when named
 MEASURE = """
 import importlib, json, os, sys
 from benchmarks.work import work_of
@@ -116,7 +116,21 @@ def speed_row(row: str, repeats: int) -> dict[str, Any]:
     return result | {"unit": ROWS[row][0], "target": ROWS[row][1], "peer_setup": sides["peer"][1]}
 
 
+def race_row(row: str) -> dict[str, Any]:
+    """The peer's score is the better of its recipe's own encoder and ours."""
+    splits = {
+        "resnet-18": {"workers": 0, "threads": cores()},
+        "small": at_its_best("simclr-demo", "peers.train", {})[1],
+    }
+    ours = measure(row, "race.our_run", {})
+    peers = {arch: measure(row, "race.lightly_run", {"arch": arch} | split) for arch, split in splits.items()}
+    best = max(each["rate"] for each in peers.values())
+    return {"ours": ours["rate"], "peer": best, "unit": f"% top-1, ours in {ours['seconds']:.0f} s", "peers": peers}
+
+
 def accuracy_row(row: str) -> dict[str, Any]:
+    if row == "simclr-race":
+        return race_row(row)
     if row.endswith("quality"):
         ours, peer = (
             [measure(row, f"{side}.quality", {"seed": s})["rate"] for s in range(3)] for side in ("ours", "peers")
@@ -153,6 +167,7 @@ def main(argv: list[str]) -> int:
         "videomae": not find_spec("transformers") and "transformers",
     }
     lacks |= dict.fromkeys(["quality", "simclr-demo", "simclr-quality"], not find_spec("lightly") and "lightly")
+    lacks["simclr-race"] = lacks["quality"] or (not args.photos and "--photos")
     table = [f"{'row':16}{'ours':>10}{'peer':>10}{'ratio':>8}{'target':>8}{'stock':>10}  unit"]
     for row in args.only or [*ROWS, *ROWS_WITHOUT_PEER]:
         if lacks.get(row):

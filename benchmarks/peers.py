@@ -26,6 +26,7 @@ from benchmarks.work import Work
 from curricula import dvd
 from linear_eval import learning_rate
 from presets import MOCO_V2, PROTOCOLS
+from pretrain import make_optimizer
 from visual_curricula.machine import hardware
 from visual_curricula.machine.disk import cache_root
 from visual_curricula.nets.encoders import initial_encoder
@@ -104,7 +105,7 @@ def views(work: Work, lightly: bool = True) -> dict[str, float]:
 
 
 def moco_steps(work: Work, encoder: nn.Module, width: int, lightly: bool, tuned: bool, workers: int) -> Iterator[None]:
-    """MoCo v2 on one device, from lightly's parts or torch's. `tuned` adds channels-last and bfloat16."""
+    """MoCo v2 from lightly's parts or torch's, with our optimiser. `tuned` adds channels-last and bfloat16."""
     cfg, device = work.cfg, torch.device(work.device)
     layout = torch.channels_last if tuned else torch.contiguous_format
     precision = hardware.pick_precision(device) if tuned else "float32"
@@ -120,7 +121,7 @@ def moco_steps(work: Work, encoder: nn.Module, width: int, lightly: bool, tuned:
         criterion = NTXentLoss(cfg.own["moco_t"], memory_bank_size=(cfg.own["moco_k"], cfg.own["moco_dim"])).to(device)
     online = nn.Sequential(encoder, head).to(device, memory_format=layout)  # type: ignore[call-overload]
     slow = copy.deepcopy(online).requires_grad_(False)
-    optimizer = torch.optim.SGD(online.parameters(), cfg.lr, cfg.momentum, weight_decay=cfg.wd, fused=tuned or None)
+    optimizer = make_optimizer(cfg, online)
     for pair in endless(work, lightly, workers):
         first, second = (views.to(device, memory_format=layout, non_blocking=True) for views in pair)
         with hardware.autocast(device, precision):
@@ -135,7 +136,8 @@ def moco_steps(work: Work, encoder: nn.Module, width: int, lightly: bool, tuned:
                 loss, queue = -logits.log_softmax(1)[:, 0].mean(), torch.cat([keys, queue[: -len(keys)]])
         optimizer.zero_grad()
         loss.backward()
-        optimizer.step()
+        with hardware.autocast(device, precision):
+            optimizer.step()
         yield
 
 
@@ -150,14 +152,15 @@ def simclr_steps(
     model = nn.Sequential(encoder, SimCLRProjectionHead(width, width, cfg.own["moco_dim"]))
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     criterion = NTXentLoss(cfg.own["moco_t"])
-    optimizer = torch.optim.AdamW(model.parameters(), cfg.lr, (0.9, 0.95), weight_decay=cfg.wd, fused=True)
+    optimizer = make_optimizer(cfg, model)
     for pair in endless(work, lightly, workers):
         with hardware.autocast(device, hardware.pick_precision(device)):
             embeddings = model(torch.cat(pair).to(device, memory_format=torch.channels_last))
         loss = criterion(*embeddings.float().chunk(2))
         optimizer.zero_grad()
         loss.backward()
-        optimizer.step()
+        with hardware.autocast(device, hardware.pick_precision(device)):
+            optimizer.step()
         yield
 
 

@@ -74,6 +74,7 @@ def work_of(row: str, data: str | None = None) -> Work:
         "views-dvd": Work(replace(no_random_blur, curriculum="dvd", epochs=26, steps_per_epoch=1), 512, 2, 24),
         "simclr-demo": simclr,
         "simclr-quality": simclr,
+        "simclr-race": simclr,
         "views-224": Work(paper, 512, 2, 24),
         "views-blur": Work(no_random_blur, 512, 1, 6, blur=HEAVIEST_BLUR),
         "pretrain-demo": Work(demo, demo.house_steps, 8, 64),

@@ -15,7 +15,7 @@ from visual_curricula.machine.messages import UserError
 
 __all__ = ["CATEGORIES", "LIGHTINGS", "VERSION", "clips", "cues", "objects", "people", "poses", "walk"]
 
-VERSION = 4  # raise it whenever a pixel changes, so that no cache holds a mixture
+VERSION = 5  # raise it whenever a pixel changes, so that no cache holds a mixture
 LIMITS = {
     "steps": (1, 1_000_000),  # frames are named by six digits
     "frames": (1, 1_000_000),
@@ -56,13 +56,13 @@ def walk(
     return write_walk(folder, steps, size, lightings, between, edges, every, seed)
 
 
-def objects(size: int, *, instances: int = 30, views: int = 24, seed: int = 0) -> Path:
+def objects(size: int, *, instances: int = 90, views: int = 16, seed: int = 0) -> Path:
     """train/ and val/, with a folder a category. The last third of the instances are in val/ alone."""
     folder = cache_folder("objects", size=size, instances=instances, views=views, seed=seed)
     return write_objects(folder, size, instances, views, seed)
 
 
-def cues(size: int, *, instances: int = 30, views: int = 12, seed: int = 0) -> Path:
+def cues(size: int, *, instances: int = 90, views: int = 8, seed: int = 0) -> Path:
     """Categories with a shape and a texture each: train/, val/, conflict/, shape-only/ and texture-only/."""
     folder = cache_folder("cues", size=size, instances=instances, views=views, seed=seed)
     return write_cues(folder, size, instances, views, seed)
@@ -82,7 +82,7 @@ def people(
     return write_people(folder, size, frames, per_group, poses, edges, seed)
 
 
-def clips(size: int, *, instances: int = 12, frames: int = 16, seed: int = 0) -> Path:
+def clips(size: int, *, instances: int = 30, frames: int = 16, seed: int = 0) -> Path:
     """Toybox's layout: a lossless clip at 5 fps for each instance and transformation."""
     folder = cache_folder("clips", size=size, instances=instances, frames=frames, seed=seed)
     return write_clips(folder, size, instances, frames, seed)

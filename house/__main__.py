@@ -21,8 +21,8 @@ SETTINGS = {
     "steps": (4096, "frames of the walk; the paper's has 102196"),
     "size": (64, "pixels a side; the paper's frames have 224. Even, for clips"),
     "seed": (0, "sets the objects, the furnishings and the walk"),
-    "instances": (30, "of each category in objects, cues and clips; the last third are held out"),
-    "views": (24, "of each instance in objects and cues"),
+    "instances": (90, "of each category in objects, cues and clips; the last third are held out"),
+    "views": (16, "of each instance in objects and cues"),
     "frames": (1200, "of each person, at 30 fps"),
     "per_group": (3, "people in each of the four age groups"),
 }

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from house.patterns import MOTIFS
-from house.solids import Material, Solid, block, bounds, box, ellipsoid, hsv, moved, post, rod, turn
+from house.finishes import materials
+from house.solids import Material, Solid, block, bounds, box, ellipsoid, moved, post, rod, turn
 
 SIDES = (-1, 1)
 CORNERS = tuple(itertools.product(SIDES, SIDES))
@@ -164,13 +164,6 @@ SHAPES: dict[str, Shape] = {
 CATEGORIES = tuple(SHAPES)
 
 
-def random_material(rng: Generator) -> Material:
-    hue, saturation, value, shift = rng.uniform((0, 0.35, 0.5, -0.15), (1, 0.9, 0.95, 0.15))
-    ink = hsv(hue + shift, saturation * rng.uniform(0.5, 1), value * rng.uniform(0.55, 0.85))
-    pattern = str(rng.choice(MOTIFS if rng.random() < 0.4 else ("plain", "grain", "clouds", "marble")))
-    return Material(hsv(hue, saturation, value), ink, pattern, rng.uniform(0.9, 1.8), rng.uniform(0.1, 0.6))
-
-
 def standing(parts: list[Solid]) -> list[Solid]:
     """`parts` scaled to a longest side of 1, and stood on the origin."""
     lows, highs = bounds(parts)
@@ -182,4 +175,4 @@ def standing(parts: list[Solid]) -> list[Solid]:
 def instance(category: str, index: int, seed: int, held_out: bool = False) -> list[Solid]:
     """One object. Held-out ones have random streams of their own, so none is ever a training instance."""
     rng = np.random.default_rng([seed, 1, CATEGORIES.index(category), held_out, index])
-    return standing(SHAPES[category](rng, random_material(rng), random_material(rng)))
+    return standing(SHAPES[category](rng, *materials(category, rng)))

@@ -2,17 +2,18 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
+from house.backdrops import backdrop, views_of_the_house
 from house.categories import CATEGORIES, instance
 from house.patterns import MOTIFS, TEXELS, patterns
 from house.solids import Material, Solid, box, hsv, reach, turn
-from house.store import MAIN_PART, Files, fill, image_bytes
+from house.store import MAIN_PART, Files, Job, fill, image_bytes
 from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.holdout import training_count
 from visual_curricula.readers.images import encoded
@@ -25,29 +26,56 @@ TRANSFORMATIONS = ("present", *(f"r{a}{way}" for a in "xyz" for way in ("plus", 
 # The picture's axes as forward, left and up: x is to the right, y up and z towards the camera.
 PICTURE_AXES = {"x": (1, -1), "y": (2, 1), "z": (0, -1)}
 CLIP_FPS = 5
-MakeFiles = Callable[[str, int, bool, list[Solid], Generator], dict[str, bytes]]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One instance, about to be photographed."""
+
+    category: str
+    number: int  # from 1
+    held_out: bool
+    solids: list[Solid]
+    rng: Generator
+    scenery: np.ndarray  # views of the house, to cut backdrops from
+
+    def view_name(self, view: int) -> str:
+        return f"{self.category}/{self.category}_{self.number:02d}_{view:02d}.png"
+
+    def before_a_backdrop(self, shots: np.ndarray, paint: np.ndarray | float = 1.0) -> np.ndarray:
+        """(..., size, size, 4) from the studio, tinted by `paint`, all before one backdrop: (..., 3) uint8."""
+        behind = backdrop(self.scenery, self.rng, shots.shape[-2])
+        return (shots[..., :3] * paint + behind * (255 - shots[..., 3:]) + 0.5).clip(0, 255).astype(np.uint8)
+
+
+MakeFiles = Callable[[Subject], dict[str, bytes]]
 
 
 def write_set(folder: Path, instances: int, seed: int, stream: int, frames: int, size: int, make: MakeFiles) -> Path:
-    """For each instance, call `make(category, number from 1, whether it is held out, solids, random generator)`."""
-    trained = training_count(instances)
+    """Call `make` for each instance, which has so many `frames` in all."""
+    trained, count = training_count(instances), len(CATEGORIES) * instances
 
-    def job(number: int) -> Files:
-        kind, nth = divmod(number, instances)
-        held_out = nth >= trained
-        index = nth - trained if held_out else nth
-        solids = instance(CATEGORIES[kind], index, seed, held_out)
-        rng = np.random.default_rng([seed, stream, kind, held_out, index])
-        files = make(CATEGORIES[kind], nth + 1, held_out, solids, rng)
-        return {(MAIN_PART, name): content for name, content in files.items()}
+    def prepare(missing: list[str]) -> Job:
+        scenery = views_of_the_house(count, size, seed)
 
-    return fill(folder, {MAIN_PART: image_bytes(size)}, [frames] * (len(CATEGORIES) * instances), lambda _: job)
+        def job(number: int) -> Files:
+            kind, nth = divmod(number, instances)
+            held_out = nth >= trained
+            index = nth - trained if held_out else nth
+            solids = instance(CATEGORIES[kind], index, seed, held_out)
+            rng = np.random.default_rng([seed, stream, kind, held_out, index])
+            files = make(Subject(CATEGORIES[kind], nth + 1, held_out, solids, rng, scenery))
+            return {(MAIN_PART, name): content for name, content in files.items()}
+
+        return job
+
+    return fill(folder, {MAIN_PART: image_bytes(size)}, [frames] * count, prepare)
 
 
 def viewpoints(rng: Generator, count: int) -> np.ndarray:
-    """(count, 3, 3) camera rotations round the full circle, from a little above and a little tilted."""
+    """(count, 3, 3) camera rotations round the full circle, from level to well above, and tilted."""
     yaws = (np.arange(count) + rng.random(count)) * 360 / count + rng.uniform(0, 360)
-    pitches, rolls = rng.uniform((5, -10), (30, 10), (count, 2)).T
+    pitches, rolls = rng.uniform((0, -25), (45, 25), (count, 2)).T
     return np.array([turn(2, y) @ turn(1, p) @ turn(0, r) for y, p, r in zip(yaws, pitches, rolls, strict=True)])
 
 
@@ -56,16 +84,16 @@ def key_lights(rng: Generator, count: int) -> np.ndarray:
 
 
 def portraits(solids: Sequence[Solid], rng: Generator, count: int, size: int) -> np.ndarray:
-    """(count, size, size, 4) views in which the object spans about 74% to 90% of the frame."""
+    """(count, size, size, 4) views, off centre. The object spans 70% to 140% of the frame, and is often cut off."""
     from house import studio
 
     rotation = viewpoints(rng, count)
     directions = rotation.transpose(0, 2, 1).reshape(-1, 3)
     high, low = (sign * reach(solids, sign * directions).max(0).reshape(count, 3) for sign in (1, -1))
     half = (high - low)[:, 1:].max(1) / 2
-    fill_share = rng.uniform(0.74, 0.9, count)
+    fill_share = rng.uniform(0.7, 1.4, count)
     frame = half / fill_share  # half the frame's width, at the object
-    slack = (frame - half)[:, None] * rng.uniform(-0.6, 0.6, (count, 2))
+    slack = frame[:, None] * rng.uniform(-0.25, 0.25, (count, 2))
     position = (high + low) / 2 + np.column_stack([-frame / SPREAD - (high - low)[:, 0] / 6, slack])
     position = (rotation * position[:, None]).sum(-1)
     return studio.render(solids, position, rotation, SPREAD, key_lights(rng, count), size)
@@ -80,72 +108,45 @@ def swatch(pattern: str, rng: Generator, size: int, tiles: float, tilt: float) -
     return cv2.resize(large, (size, size), interpolation=cv2.INTER_AREA)[..., None]
 
 
-def pale(rng: Generator) -> np.ndarray:
-    return np.array(hsv(*rng.uniform((0, 0, 0.8), (1, 0.2, 0.96))))
-
-
-def contrasting(solids: Sequence[Solid], rng: Generator) -> np.ndarray:
-    """Any colour, light or dark, that is far from the object's own.
-
-    Against pale backdrops alone, an untrained encoder reads silhouettes so well that little is left to learn.
-    """
-    taken = np.array([solid.material.colour for solid in solids])
-    while True:
-        colour = np.array(hsv(*rng.uniform((0, 0, 0.15), (1, 0.65, 0.97))))
-        if np.linalg.norm(taken - colour, axis=1).min() > 0.4:
-            return colour
-
-
-def backdrop(wall: np.ndarray, rng: Generator, size: int) -> np.ndarray:
-    """(size, size, 3): a faintly mottled wall of that colour, fading into a floor of nearly the same."""
-    lower = np.clip((np.linspace(0, 1, size) - rng.uniform(0.45, 0.75)) * 5, 0, 1)[:, None, None]
-    return (wall + rng.uniform(-0.08, 0.04, 3) * lower) * (1.04 - 0.1 * swatch("clouds", rng, size, 0.5, 180))
-
-
-def over(shot: np.ndarray, behind: np.ndarray, paint: np.ndarray | float = 1.0) -> np.ndarray:
-    """(..., 4) from the studio, tinted by `paint`, in front of `behind`: (..., 3) uint8."""
-    return (shot[..., :3] * paint + behind * (255 - shot[..., 3:]) + 0.5).clip(0, 255).astype(np.uint8)
-
-
-def view_name(category: str, number: int, view: int) -> str:
-    return f"{category}/{category}_{number:02d}_{view:02d}.png"
-
-
 def write_objects(folder: Path, size: int, instances: int, views: int, seed: int) -> Path:
-    def make(category: str, number: int, held_out: bool, solids: list[Solid], rng: Generator) -> dict[str, bytes]:
-        split = "val" if held_out else "train"
-        shots = portraits(solids, rng, views, size)
-        images = [over(shot, backdrop(contrasting(solids, rng), rng, size)) for shot in shots]
-        return {f"{split}/{view_name(category, number, i)}": encoded(image) for i, image in enumerate(images)}
+    def make(subject: Subject) -> dict[str, bytes]:
+        split, shots = "val" if subject.held_out else "train", portraits(subject.solids, subject.rng, views, size)
+        return {
+            f"{split}/{subject.view_name(view)}": encoded(subject.before_a_backdrop(shot))
+            for view, shot in enumerate(shots)
+        }
 
     return write_set(folder, instances, seed, 4, views, size, make)
 
 
-def painted(shot: np.ndarray, pattern: str, rng: Generator) -> bytes:
-    """A grey object with a pattern in random colours. It lies flat in the picture, to show at any angle."""
-    size = len(shot)
-    hue, shift = rng.uniform((0, -0.2), (1, 0.2))
-    light, dark = np.array(hsv(hue, rng.uniform(0.45, 0.8), 1)), np.array(hsv(hue + shift, 0.7, 0.2))
-    share = rng.uniform(0.1, 0.6) if pattern == "plain" else swatch(pattern, rng, size, 1.5, 8)
-    return encoded(over(shot, backdrop(pale(rng), rng, size), light + (dark - light) * share))
+def painted(subject: Subject, shot: np.ndarray, pattern: str) -> bytes:
+    """A grey object with a pattern in a random colour. It lies flat in the picture, to show at any angle.
+
+    The pattern is about as easy for an untrained encoder to read as the shape, so that shape bias can move both ways.
+    """
+    rng = subject.rng
+    colour, depth = np.array(hsv(*rng.uniform((0, 0, 0.85), (1, 0.5, 1)))), rng.uniform(0.4, 0.8)
+    ink = 0.5 if pattern == "plain" else swatch(pattern, rng, len(shot), 1.5, 8)
+    return encoded(subject.before_a_backdrop(shot, colour * (1.15 - depth * ink)))
 
 
 def write_cues(folder: Path, size: int, instances: int, views: int, seed: int) -> Path:
-    def make(category: str, number: int, held_out: bool, solids: list[Solid], rng: Generator) -> dict[str, bytes]:
-        grey, own = [replace(solid, material=GREY) for solid in solids], TEXTURES[category]
+    def make(subject: Subject) -> dict[str, bytes]:
+        category, number, rng = subject.category, subject.number, subject.rng
+        grey, own = [replace(solid, material=GREY) for solid in subject.solids], TEXTURES[category]
         shots = portraits(grey, rng, views, size)
-        names = [view_name(category, number, view) for view in range(views)]
-        sets = [("val" if held_out else "train", shots, own)]
+        sets = [("val" if subject.held_out else "train", shots, own)]
         files = {}
-        if held_out:
+        if subject.held_out:
             cube = [box((0, 0, 0), (0.5, 0.5, 0.5), GREY, bevel=0.1)]  # the shape of no category
             sets += [("shape-only", shots, "plain"), ("texture-only", portraits(cube, rng, views, size), own)]
             others = [other for other in CATEGORIES if other != category]
             for other, shot in zip(others, portraits(grey, rng, len(others), size), strict=True):
                 name = f"conflict/{category}/{category}{number}-{other}{number}.png"
-                files[name] = painted(shot, TEXTURES[other], rng)
+                files[name] = painted(subject, shot, TEXTURES[other])
         for where, pictures, pattern in sets:
-            files |= {f"{where}/{n}": painted(shot, pattern, rng) for n, shot in zip(names, pictures, strict=True)}
+            for view, shot in enumerate(pictures):
+                files[f"{where}/{subject.view_name(view)}"] = painted(subject, shot, pattern)
         return files
 
     return write_set(folder, instances, seed, 5, 2 * views, size, make)  # test images are about half
@@ -185,18 +186,19 @@ def check_clip_size(size: int) -> None:
 def write_clips(folder: Path, size: int, instances: int, frames: int, seed: int) -> Path:
     check_clip_size(size)
 
-    def make(category: str, number: int, held_out: bool, solids: list[Solid], rng: Generator) -> dict[str, bytes]:
+    def make(subject: Subject) -> dict[str, bytes]:
         from house import studio
 
+        category, solids, rng = subject.category, subject.solids, subject.rng
         count, centre = len(TRANSFORMATIONS), np.array([0, 0, reach(solids, np.eye(3))[:, 2].max() / 2])
         turns, shifts = map(np.array, zip(*(motion(name, frames, rng) for name in TRANSFORMATIONS), strict=True))
         # The camera and its light make the opposite movement.
         rotation = (rng.permutation(viewpoints(rng, count))[:, None] @ turns.swapaxes(2, 3)).reshape(-1, 3, 3)
         position = centre - (rotation * (shifts + (0.7 / SPREAD, 0, 0)).reshape(-1, 1, 3)).sum(-1)
         shots = studio.render(solids, position, rotation, SPREAD, key_lights(rng, count).repeat(frames, 0), size)
-        stem, group = f"{category}_{number:02d}_pivothead", TOYBOX_GROUPS.get(category, "households")
+        stem, group = f"{category}_{subject.number:02d}_pivothead", TOYBOX_GROUPS.get(category, "households")
         return {
-            f"{group}/{stem}/{stem}_{name}.avi": video(over(clip, backdrop(pale(rng), rng, size)))
+            f"{group}/{stem}/{stem}_{name}.avi": video(subject.before_a_backdrop(clip))
             for name, clip in zip(TRANSFORMATIONS, np.split(shots, count), strict=True)
         }
 

@@ -146,9 +146,14 @@ def wander(steps: int, seed: int, gait: Gait, walker: int = 0) -> np.ndarray:
     lift = np.convolve(jumps.random(steps) < gait.jump, 0.16 * arc)[:steps].clip(0, 0.16)
     rates, phases = head.uniform(0.02, 0.12, (2, 3, 1)), head.uniform(0, 2 * np.pi, (2, 3, 1))
     drift = gait.sway * np.sin(rates * np.arange(steps) + phases).mean(1)  # (yaw and pitch, steps)
-    half_yaw, half_pitch = np.radians([yaw + drift[0], gait.pitch + drift[1] / 2]) / 2
+    return np.column_stack([x, y, gait.height + lift, orientations(yaw + drift[0], gait.pitch + drift[1] / 2)])
+
+
+def orientations(yaws: np.ndarray, pitches: np.ndarray) -> np.ndarray:
+    """(N, 4) quaternions of level cameras, from degrees to the left and degrees below the horizon."""
+    half_yaw, half_pitch = np.radians([yaws, pitches]) / 2
     sy, cy, sp, cp = np.sin(half_yaw), np.cos(half_yaw), np.sin(half_pitch), np.cos(half_pitch)
-    return np.stack([x, y, gait.height + lift, -sy * sp, cy * sp, sy * cp, cy * cp], axis=1)
+    return np.stack([-sy * sp, cy * sp, sy * cp, cy * cp], axis=1)
 
 
 def rotations(poses: np.ndarray) -> np.ndarray:

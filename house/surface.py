@@ -29,6 +29,7 @@ from house.trace import (
     unpack,
 )
 from visual_curricula.machine.hardware import default_device
+from visual_curricula.views.pixels import LUMA
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,8 +154,10 @@ def highlight(points: Points, toward_light: Tensor) -> Tensor:
 
 
 def displayed(light: Tensor) -> Tensor:
-    """Linear light -> 0 to 1, with a soft shoulder and a gamma of 2."""
-    return (light / (light * light).add_(0.6).sqrt_()).sqrt_()
+    """(3, N) linear light -> 0 to 1. The curve gives the house the contrast, brightness and saturation of photos."""
+    grey = (light[0] * LUMA[0]).add_(light[1], alpha=LUMA[1]).add_(light[2], alpha=LUMA[2])
+    light = (light - grey).mul_(0.75).add_(grey)
+    return light / (light * light).add_(0.4).sqrt_()
 
 
 def pixels(points: Points, values: Tensor) -> np.ndarray:

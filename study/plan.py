@@ -24,7 +24,7 @@ from study.experiments import (
     dataset_name,
     safe_name,
 )
-from study.format_1 import migrate
+from study.migrations import migrate
 from study.values import Values, as_words, settings_for
 from visual_curricula.machine.disk import read_json, write_json
 from visual_curricula.machine.messages import UserError
@@ -32,7 +32,7 @@ from visual_curricula.runfolder import runs
 from visual_curricula.runfolder.identity import Stale
 from visual_curricula.runfolder.settings import FIELDS, Config, differences, plain
 
-FORMAT = 2
+FORMAT = 3
 FILE = "study.json"
 
 
@@ -87,7 +87,7 @@ def read_plan(out: Path) -> Plan:
     try:
         if saved["format"] > FORMAT:
             raise UserError(f"{path} was written by a later version: upgrade")
-        if saved["format"] == 1:
+        if saved["format"] < FORMAT:
             saved = migrate(saved)
         for experiment in saved["experiments"]:
             experiment["conditions"] = {label: Condition(**each) for label, each in experiment["conditions"].items()}

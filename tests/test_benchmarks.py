@@ -11,6 +11,7 @@ import presets
 from benchmarks import check, ours, peers
 from benchmarks.work import Work
 from visual_curricula.machine import hardware
+from visual_curricula.nets.muon import Muon
 from visual_curricula.runfolder.log import RunLog
 
 
@@ -33,13 +34,13 @@ def test_only_the_steps_after_the_warm_up_are_timed(work, monkeypatch):
 
 
 def test_both_sides_take_the_same_steps_on_the_same_views_and_weights(work, monkeypatch):
-    seen, step = [], torch.optim.SGD.step
+    seen, step = [], Muon.step
 
     def watched(optimizer):
         seen.append([tuple(weight.shape) for weight in optimizer.param_groups[0]["params"]])
         return step(optimizer)
 
-    monkeypatch.setattr(torch.optim.SGD, "step", watched)
+    monkeypatch.setattr(Muon, "step", watched)
     assert ours.train(work)["rate"] > 0 and peers.train(work, lightly=False)["rate"] > 0
     weights = [tuple(each.shape) for each in models.build(work.cfg).parameters() if each.requires_grad]
     assert seen == [weights] * (4 + 12)  # the first four identify our code

@@ -41,7 +41,8 @@ def photos(tmp_path_factory):
 def trained(film, tmp_path_factory):
     root = tmp_path_factory.mktemp("trained")
     for name, flags in (("a", "--save-every 5"), ("b", "--seed 1"), ("mae", "--learner videomae")):
-        pretrain.main(["--preset", "smoke", "--data", str(film), "--out", str(root / name), *flags.split()])
+        gently = f"--preset smoke --lr 0.001 {flags}"  # twelve large steps would only spoil the features
+        pretrain.main(["--data", str(film), "--out", str(root / name), *gently.split()])
     return root
 
 
@@ -287,13 +288,6 @@ def test_neighbours_in_chunks_score_as_a_full_sort_does(seed, monkeypatch):
     assert scores["knn"] == pytest.approx(100 * np.mean([each.argmax() for each in votes] == test_labels))
 
 
-def test_a_stored_result_without_knn_is_scored_again(call, tmp_path):
-    (first,) = call(linear_eval, "b --data photos")
-    path = tmp_path / "b/eval/photos.json"
-    path.write_text(json.dumps({key: value for key, value in json.loads(path.read_text()).items() if key != "knn"}))
-    assert call(linear_eval, "b --data photos") == [first]
-
-
 def test_the_command_ends_with_a_table_of_the_scores_the_untrained_encoder_and_chance(call, capsys):
     (result,) = call(linear_eval, "b --data photos")
     table = capsys.readouterr().err.split("\n\n")[-1].splitlines()
@@ -329,7 +323,7 @@ def test_saved_features_are_the_probes_whether_asked_for_at_once_or_later(call, 
 
 
 def test_a_supervised_run_is_also_scored_with_its_own_head_and_statistics(call, tmp_path):
-    call(pretrain, "--preset smoke --learner supervised --data photos --epochs 30 --out own")
+    call(pretrain, "--preset smoke --learner supervised --data photos --epochs 30 --lr 0.002 --out own")
     files, head = sorted(tmp_path.glob("photos/val/*/*")), weights(tmp_path / "own", "head.pt")
     answers = (load_encoder("own").features(files, "float32") @ head["weight"].T + head["bias"]).argmax(1)
     expected = 100 * np.mean([head["classes"][i] == file.parent.name for i, file in zip(answers, files, strict=True)])

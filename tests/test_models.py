@@ -38,7 +38,7 @@ def outputs_of(module):
 
 @pytest.mark.parametrize("learner", ["moco", "ess"])
 def test_queue_losses_equal_a_loop_over_equations_1_to_4_as_the_queue_wraps(learner):
-    model = models.build(settings(learner, moco_k=29))
+    model = models.build(settings(learner, moco_k=29, moco_t=0.2))
     queries, shuffled_keys = outputs_of(model.head), outputs_of(model.key_head)
     queue, counts = [(key, None, None, None) for key in model.queue.clone()], []
     for step in range(5):
@@ -130,7 +130,7 @@ def test_keys_are_normalised_with_other_company_than_their_queries_and_return_in
     torch.testing.assert_close(keys, F.normalize(batch.views[1].flatten(1)))
     groups = [{frozenset(part[:, 0, 0, 0].tolist()) for part in x.chunk(3)} for x in (given[0], batch.views[1])]
     assert not groups[0] & groups[1]
-    norms = [module for module in models.build(settings()).modules() if isinstance(module, nn.BatchNorm2d)]
+    norms = [module for module in models.build(settings(bn_groups=3)).modules() if isinstance(module, nn.BatchNorm2d)]
     assert {norm.groups for norm in norms} == {3}
 
 

@@ -297,7 +297,7 @@ def test_a_folder_with_other_settings_other_data_or_other_files_is_refused(film,
     with pytest.raises(Stopped):
         train(tmp_path / "run", own)
     before = (tmp_path / "run/checkpoint.pt").read_bytes()
-    with pytest.raises(UserError, match=r"lr is 0.06 there and 0.5 here"):
+    with pytest.raises(UserError, match=r"lr is 0.015 there and 0.5 here"):
         train(tmp_path / "run", own, "--lr 0.5")
     save_image(own / "a/3.png", np.zeros((32, 32, 3)))
     with pytest.raises(UserError, match="changed: frames"):
@@ -360,7 +360,9 @@ def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(film, tmp_path):
 
 def test_collapse_is_measured_and_said_and_progress_shows_the_chance_loss(film, tmp_path, capsys):
     assert spread(torch.ones(8, 4)) == 0 and spread(torch.randn(999, 64)) == pytest.approx(1, abs=0.02)
-    train(tmp_path, film, "--lr 0.1 --wd 5 --momentum 0 --learner byol --steps-per-epoch 3")  # the weights decay away
+    train(
+        tmp_path, film, "--optimizer sgd --lr 0.1 --wd 5 --momentum 0 --learner byol --steps-per-epoch 3"
+    )  # the weights decay away
     out, err = capsys.readouterr()
     assert json.loads(out)["collapsed"] and "collapsed" in err and "(chance 4.000)" in err
 

@@ -15,7 +15,8 @@ import pytest
 import torch
 
 import house
-from house import building, categories, indoors, labelled, store
+from benchmarks.answers import contrast_by_octave
+from house import building, categories, finishes, indoors, labelled, store
 from house.__main__ import main
 from house.skies import DEFAULT
 from visual_curricula.machine.messages import UserError
@@ -153,14 +154,14 @@ def test_objects_hold_out_the_last_third_and_fill_the_frame():
     for category in house.CATEGORIES:
         covered = labelled.portraits(categories.instance(category, 0, 0), np.random.default_rng(0), 6, 40)[..., 3] > 0
         spans = np.maximum(covered.any(1).mean(1), covered.any(2).mean(1))
-        assert 0.7 < spans.mean() < 0.92
+        assert 0.75 < spans.mean() <= 1
 
 
 def test_no_held_out_instance_is_in_training_or_in_the_house(tmp_path):
     seen = {False: set(), True: set()}
 
-    def note(category, number, held_out, solids, rng):
-        seen[held_out].add(solids[0].material.colour)
+    def note(subject):
+        seen[subject.held_out].add(subject.solids[0].material.colour)
         return {}
 
     for instances in (3, 15):
@@ -170,15 +171,25 @@ def test_no_held_out_instance_is_in_training_or_in_the_house(tmp_path):
     assert len(seen[False] & furnished) >= 48
 
 
-def test_colour_does_not_tell_the_category():
-    colours = np.array(
-        [[categories.instance(name, i, 0)[0].material.colour for i in range(30)] for name in house.CATEGORIES]
-    )
-    nearest = np.linalg.norm(colours[:, 15:, None] - colours[:, :15].mean(1), axis=-1).argmin(-1)
-    assert (nearest == np.arange(12)[:, None]).mean() < 0.16  # chance is 0.083
+def test_colour_and_surface_are_evidence_of_the_category_and_no_proof():
+    rng = np.random.default_rng(0)
+    materials = {name: [finishes.materials(name, rng)[0] for _ in range(40)] for name in house.CATEGORIES}
+    colours = np.array([[each.colour for each in row] for row in materials.values()])
+    nearest = np.linalg.norm(colours[:, 20:, None] - np.median(colours[:, :20], 1), axis=-1).argmin(-1)
+    assert 0.25 < (nearest == np.arange(12)[:, None]).mean() < 0.65  # chance is 0.083
+    usual = [each.pattern == finishes.FINISHES[name].pattern for name, row in materials.items() for each in row]
+    assert 0.7 < np.mean(usual) < 0.85
 
 
-def test_cue_conflicts_cross_every_shape_with_every_other_texture_and_show_it_at_32_px():
+def test_the_walk_and_the_objects_have_the_contrast_of_photos_in_every_octave():
+    of_imagenette = [35.1, 24.4, 21.5, 19.1, 14.7]
+    for folder in (house.walk(4096, 64, every=32), house.objects(64, instances=4, views=4)):
+        pictures = np.array([read(path) for path in folder.rglob("*.png")])
+        assert contrast_by_octave(pictures) == pytest.approx(of_imagenette, rel=0.25)
+
+
+def test_cue_conflicts_cross_every_shape_with_every_other_texture_and_show_it_at_32_px(monkeypatch):
+    monkeypatch.setattr(labelled, "backdrop", lambda views, rng, size: np.full((size, size, 3), 0.5))
     folder = house.cues(32, instances=2, views=8)
     found = [re.fullmatch(r"([a-z]+)/\1[2]-([a-z]+)2\.png", n) for n in contents(folder / "conflict")]
     assert {match.groups() for match in found} == {(a, b) for a in house.CATEGORIES for b in house.CATEGORIES if a != b}
@@ -230,14 +241,15 @@ def test_clips_are_lossless(tmp_path):
     assert labelled.video(frames) == (tmp_path / "a.avi").read_bytes()
 
 
-def test_clips_are_named_as_in_toybox_and_move_as_named():
+def test_clips_are_named_as_in_toybox_and_move_as_named(monkeypatch):
+    monkeypatch.setattr(labelled, "backdrop", lambda views, rng, size: np.ones((size, size, 3)))
     folder = house.clips(24, instances=2, frames=4)
     assert len(contents(folder)) == 12 * 2 * 10
 
     def drift(transformation):
         clip = decoded(folder / f"households/ball_01_pivothead/ball_01_pivothead_{transformation}.avi")
         assert clip.shape == (4, 24, 24, 3)
-        mask = np.ptp(clip, axis=-1) > 55  # the ball is vivid, and the backdrop pale
+        mask = clip.min(-1) < 255
         return abs(np.argwhere(mask[3]).mean(0) - np.argwhere(mask[0]).mean(0))
 
     assert drift("present").max() < 1

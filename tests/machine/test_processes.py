@@ -50,7 +50,7 @@ LEARNERS = {
 
 
 def brief(learner):
-    return f"--learner {learner} --epochs 4 --optimizer sgd --lr 0.01 {LEARNERS[learner]}"
+    return f"--learner {learner} --epochs 4 --optimizer sgd --lr 0.003 {LEARNERS[learner]}"
 
 
 @pytest.fixture(scope="module")

@@ -112,7 +112,7 @@ def test_ordinary_folder_names_are_not_adults(refused, film, tmp_path):
         "--speeds 1 2",
         "--speeds 1 2 --curriculum blur",
         "--momentum 0.5 --optimizer adam",
-        "--momentum 0.5 --learner videomae",
+        "--momentum 0.5 --learner videomae --optimizer adamw",
         "--pose-offset 2 --learner ess",
         "--source-fps 10",
         "--save-every 13",
@@ -135,6 +135,5 @@ def test_a_key_of_a_recipe_that_nothing_reads_is_refused(key, film, refused, mon
     refused(film, "", key)
 
 
-def test_the_small_presets_keep_the_published_key_momentum_and_refit_norms():
-    assert {presets.resolve(name, "demo").own["moco_m"] for name in ("moco", "temp-moco", "ess")} == {0.999}
+def test_only_the_quick_probe_refits_norms():
     assert [name for name, protocol in presets.PROTOCOLS.items() if protocol.refit_norms] == ["quick"]

@@ -2,20 +2,24 @@
 
 format-1 holds 24 small frames with poses, an ESS run on them that was stopped within its second epoch, and the same
 run finished and scored. format-1-defaults holds what rests on defaults that have changed since: a stopped Temp-MoCo
-run on photos, val/ and a recycle bin included, and a study with one finished run. Their weights were made coarse so
-that the archives are small.
+run on photos, val/ and a recycle bin included, and a study with one finished run. format-2 holds an ESS run on an
+earlier house that was stopped after 3 steps, that house's walk, the losses with which its own release finished the run,
+and a study with one finished run. Their weights were made coarse so that the archives are small.
 """
 
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 from conftest import ROOT, call_script, weights
 
 import linear_eval
 import pretrain
+import shape_bias
 from study.__main__ import main as study
+from visual_curricula.machine.disk import read_json
 from visual_curricula.machine.messages import UserError
 from visual_curricula.runfolder import runs
 
@@ -83,6 +87,50 @@ def test_a_study_of_format_1_reports_and_trains_further_seeds_as_it_did_the_firs
     assert study(["--out", "study", "--job", job, "--precision", "float32", "--device", "cpu"]) == 0
     assert runs.settings_of(stored / "study/runs" / job).own["moco_m"] == 0.99
     assert dev_row()["House objects (%): note"].startswith("not averaged")  # until the old score is made again
+
+
+format_2 = pytest.mark.parametrize("stored", ["format-2"], indirect=True)
+
+
+@format_2
+def test_a_run_on_an_earlier_house_never_resumes_on_other_frames_and_goes_on_from_its_own(stored):
+    flags, before = (stored / "flags.txt").read_text(), (stored / "stopped/checkpoint.pt").read_bytes()
+    with pytest.raises(UserError, match=r"another version of the house.*--preset smoke and --data"):
+        call_script(pretrain, flags, "--out stopped")
+    assert (stored / "stopped/checkpoint.pt").read_bytes() == before
+    call_script(pretrain, flags.replace("--house-steps 64", "--data old-house/walk"), "--out stopped")
+    losses = [line["loss"] for line in runs.read_log(stored / "stopped")]
+    assert losses == pytest.approx(json.loads((stored / "losses.json").read_text()), rel=1e-3)
+    assert runs.settings_of(stored / "stopped").optimizer == "sgd"
+
+
+@format_2
+def test_a_run_on_an_earlier_house_is_scored_on_todays_and_keeps_its_earlier_scores(stored):
+    run = stored / "study/runs/house-moco-complexity-dev-seed0"
+    for script, name in ((linear_eval, "objects"), (shape_bias, "shape-bias")):
+        before = json.loads((run / f"eval/{name}.json").read_text())
+        (result,) = call_script(script, f"{run} --precision float32")
+        assert result["task"]["fingerprint"] != before["task"]["fingerprint"]
+        assert [json.loads(path.read_text()) for path in run.glob(f"eval/.set-aside/*/{name}.json")] == [before]
+
+
+@format_2
+def test_a_study_on_an_earlier_house_reports_and_is_never_averaged_with_new_runs(stored):
+    def dev_row():
+        study(["--report", "--out", "study"])
+        with (stored / "study/tables/table-3.csv").open() as file:
+            return next(row for row in csv.DictReader(file) if row["Mode"] == "dev")
+
+    old = stored / "study/runs/house-moco-complexity-dev-seed0"
+    assert float(dev_row()["House objects (%)"]) == pytest.approx(read_json(old / "eval/objects.json")["top1"])
+    flags = "--preset smoke --tables 3 --learners moco --curve-points 1 --out study --seeds 2 --list"
+    study(flags.split())
+    job = "house-moco-complexity-dev-seed1"
+    assert study(["--out", "study", "--job", job, "--precision", "float32", "--device", "cpu"]) == 0
+    assert runs.settings_of(stored / "study/runs" / job) == replace(runs.settings_of(old), seed=1)
+    call_script(linear_eval, f"{old} --precision float32")  # so that only the training frames differ
+    row = dev_row()
+    assert row["House objects (%)"] == "" and "data (frames)" in row["House objects (%): note"]
 
 
 def test_a_run_of_a_later_format_asks_for_an_upgrade(stored):

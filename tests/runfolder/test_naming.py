@@ -30,7 +30,7 @@ def begin(flags=""):
     ("flags", "suffix"),
     [
         ("--lr 0.1", "-lr0.1"),
-        ("--window 0 0.5 --lr 0.06 --workers 2", "-window0_0.5"),  # that rate is the preset's
+        ("--window 0 0.5 --lr 0.015 --workers 2", "-window0_0.5"),  # that rate is the preset's
         ("--optimizer adam --cos", "-cos-optimizer_adam"),  # which brings its own rate and decay
         ("--image-size 64", "-imagesize64"),
         ("--aug-grey 0", "-auggrey0"),

@@ -23,13 +23,13 @@ from visual_curricula.evaluation.frozen import Encoder, freeze
 from visual_curricula.evaluation.inputs import Split
 from visual_curricula.evaluation.saved import SavedEncoder
 from visual_curricula.machine.digests import digest
-from visual_curricula.machine.disk import read_json, write_json
+from visual_curricula.machine.disk import cache_root, read_json, write_json
 from visual_curricula.machine.hardware import CPU
 from visual_curricula.machine.messages import say
 from visual_curricula.nets.published import is_for_scoring_only
 from visual_curricula.preflight.traces import MadeUp, length, trace_encoder
 from visual_curricula.readers.images import Framing, with_margin
-from visual_curricula.runfolder import checkpoints, runs
+from visual_curricula.runfolder import checkpoints
 from visual_curricula.runfolder.identity import (
     Stale,
     Trace,
@@ -41,6 +41,7 @@ from visual_curricula.runfolder.identity import (
 )
 from visual_curricula.runfolder.settings import Augment, Config, Protocol, plain
 
+FORMAT = 2  # of a result's file
 Result = dict[str, Any]
 # Only its architecture, image size, seed and normalisation matter.
 TINY = Config("", "", arch="small", sample="", augment=Augment(), epochs=0, batch_size=0, lr=0, wd=0, probe="")
@@ -114,7 +115,7 @@ def pixel_settings(cfg: Config) -> dict[str, Any]:
 def stamp(saved: SavedEncoder, description: dict[str, Any], protocol: Protocol) -> Result:
     """All that decides a result, beside the code."""
     settings = plain(protocol) | pixel_settings(saved.cfg)
-    return {"format": runs.FORMAT, "encoder": saved.identity, "task": description, "protocol": settings}
+    return {"format": FORMAT, "encoder": saved.identity, "task": description, "protocol": settings}
 
 
 def changed_inputs(stored: Result, wanted: Result) -> list[str]:
@@ -125,8 +126,8 @@ def changed_inputs(stored: Result, wanted: Result) -> list[str]:
     return [part for part in wanted if stored.get(part) != wanted[part]]
 
 
-def is_stored(saved: SavedEncoder, name: str, wanted: Result, probe: Probe) -> bool:
-    """Whether the result is there already. Raises Stale for one that other inputs or other code made."""
+def is_stored(saved: SavedEncoder, name: str, wanted: Result, probe: Probe, root: Path) -> bool:
+    """Whether the result on the set in `root` is there already. Raises Stale if other inputs or code made it."""
     path = saved.result(name)
     if not path.exists():
         return False
@@ -134,12 +135,14 @@ def is_stored(saved: SavedEncoder, name: str, wanted: Result, probe: Probe) -> b
     if "format" not in stored:
         say(f"note: {path} is of format 1, which did not record its pixels or its code, so it is scored again")
         return False
-    if changed := changed_inputs(stored, wanted):
+    changed = changed_inputs(stored, wanted)
+    is_built_in = root.is_relative_to(cache_root())  # so a release changed its pixels, and not the user
+    if is_built_in and changed == ["task"] and stored["task"]["name"] == wanted["task"]["name"]:
+        say(f"note: {path} is of another version of the house, so it is scored again")
+        return False
+    if changed:
         parts = " and ".join("labelled set" if part == "task" else part for part in changed)
         raise Stale(f"{path} holds a result with another {parts}: give a --name")
-    if "retrieval" in stored and "knn" not in stored:
-        say(f"note: {path} has no knn, so it is scored again")
-        return False
     if not probe.is_same_code(stored["code"], saved.cfg):
         raise Stale(f"the code of the probe or the encoder has changed since {path} was scored: give a --name")
     if "retrieval" in stored and stored["code"].get("script") != probe.script:

@@ -56,7 +56,7 @@ class Scoring:
             wanted = results.stamp(saved, description, self.probe.protocol)
             afresh = self.args.afresh and self.may_work_on(saved)
             try:
-                is_stored = not afresh and results.is_stored(saved, self.name, wanted, self.probe)
+                is_stored = not afresh and results.is_stored(saved, self.name, wanted, self.probe, self.labelled.root)
             except Stale as error:
                 if not saved.is_baseline:
                     raise

@@ -20,7 +20,7 @@ from visual_curricula.machine.messages import UserError
 from visual_curricula.readers.contents import file_keys
 from visual_curricula.readers.folders import Listing
 from visual_curricula.readers.images import Framing, read_image, resize
-from visual_curricula.runfolder import checkpoints, runs
+from visual_curricula.runfolder import checkpoints
 
 Head = dict[str, Any]  # as `results.read_head` gives it
 
@@ -84,7 +84,7 @@ class Showing:
         """What the result is to record beside its scores. Raises Stale if its name is taken by another."""
         require_unchanged_network(saved)
         description = {"name": self.set_name, "fingerprint": overlap.fingerprint(self.keys, self.files)}
-        wanted = {"format": runs.FORMAT, "encoder": saved.identity, "task": description | {"classes": self.classes}}
+        wanted = {"format": results.FORMAT, "encoder": saved.identity, "task": description | {"classes": self.classes}}
         has_result = probe_name and saved.result(probe_name).exists()
         protocol = read_json(saved.result(str(probe_name)))["protocol"] if has_result else {"name": probe_name}
         wanted["protocol"] = protocol | results.pixel_settings(saved.cfg)
@@ -93,7 +93,7 @@ class Showing:
             stored = read_json(path)
             had_no_probe = stored.get("probe", "") is None  # gaining one only adds scores
             compared = wanted | {"protocol": stored["protocol"]} if had_no_probe else wanted
-            results.is_stored(saved, self.result_name, compared, probe)
+            results.is_stored(saved, self.result_name, compared, probe, self.root)
         head = results.read_head(saved, str(probe_name)) if has_result else {}
         fitted_on = head["train_keys"].numpy().view(np.uint64) if "train_keys" in head else self.keys[:0]
         copies = overlap.check_overlap(saved, self.root, self.files, self.keys, fitted_on, self.args.allow_overlap)

@@ -10,12 +10,11 @@ import numpy as np
 from visual_curricula.machine.disk import locked, read_json, replacing, write_json, write_text
 from visual_curricula.machine.messages import UserError, say
 from visual_curricula.plain_table import command_line, say_table
+from visual_curricula.runfolder.earlier_recipes import defaults_kept
 from visual_curricula.runfolder.identity import Stale, Trace, changed_parts, set_aside
 from visual_curricula.runfolder.settings import Config, differences, from_plain, plain
 
-FORMAT = 2
-# Runs of format 1 were started with these defaults at the small presets, and keep them.
-FORMAT_1_DEFAULTS = {"moco_m": 0.99}
+FORMAT = 3
 COLLAPSED = 0.02  # a `feature_std` below this means that all images have about the same embedding
 
 
@@ -61,13 +60,6 @@ def say_what_it_is(run: Path, device: str) -> None:
         f"({cfg.mode}), {cfg.epochs} epochs of {cfg.steps_per_epoch:,} steps, batch {cfg.batch_size}"
     )
     say(f"device: {device}. Run folder: {run}")
-
-
-def defaults_kept(saved: dict[str, Any], run_format: int) -> dict[str, Any]:
-    """The earlier defaults that a stored run goes on with, given its saved settings."""
-    if run_format > 1 or saved["preset"] == "paper":
-        return {}
-    return {name: value for name, value in FORMAT_1_DEFAULTS.items() if saved.get(name) == value}
 
 
 def choices_kept(saved: dict[str, Any]) -> dict[str, Any]:
@@ -129,6 +121,11 @@ def require_same_data_and_code(run: Path, fingerprint: dict[str, str], trace: Tr
     saved = read_config(run)
     parts = saved["data"]["fingerprint"]
     if changed := sorted(part for part in parts | fingerprint if parts.get(part) != fingerprint.get(part)):
+        if saved["data"]["path"] is None:
+            raise Stale(
+                f"{run} was started on another version of the house. To go on with it, add --preset "
+                f"{saved['preset']} and --data with a folder that its own release rendered: see CHANGELOG.md"
+            )
         raise Stale(f"the data is not what {run} was started on (changed: {', '.join(changed)}): put it back")
     if "code" not in saved:
         say(f"note: {run} is of format 1, which did not record its code, so an edit since would go unnoticed")

@@ -1,4 +1,4 @@
-"""A study.json of format 1, in today's terms. It held command lines, and called an experiment a block."""
+"""A study.json of an earlier format, in today's terms."""
 
 import shlex
 from dataclasses import asdict
@@ -7,19 +7,30 @@ from typing import Any
 from study import papers
 from study.experiments import Study
 from study.values import Values, read_values
-from visual_curricula.runfolder import runs
+from visual_curricula.runfolder.earlier_recipes import defaults_kept
 
 FACTORS = {"movement": "speed", "lighting": "lightings", "complexity": "subset", "age": "subset"}  # by curriculum
 
 
 def migrate(saved: dict[str, Any]) -> dict[str, Any]:
+    """Its further seeds are trained as its first ones were, so the recipes of its day become flags."""
+    if saved["format"] == 1:
+        saved = from_format_1(saved)
+    kept = saved["study"].setdefault("kept_defaults", {})
+    for run in saved["runs"].values():
+        defaults = defaults_kept(run["settings"], saved["format"])
+        kept.setdefault(run["settings"]["learner"], {}).update(defaults)
+        run["values"] = defaults | run["values"]
+    return saved
+
+
+def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """It held command lines, and called an experiment a block."""
+
     def values(words: list[str]) -> Values:
         return read_values(shlex.join(words))
 
-    # Its further seeds are trained as its first ones were.
-    settings = [run["settings"] for run in saved["runs"].values()]
-    kept_defaults = {each["learner"]: runs.defaults_kept(each, run_format=1) for each in settings}
-    study = saved["study"] | {"kept_defaults": kept_defaults, "hold_out": False, "paired": False}
+    study = saved["study"] | {"hold_out": False, "paired": False}
 
     experiments = []
     for block in saved["blocks"]:
@@ -34,7 +45,7 @@ def migrate(saved: dict[str, Any]) -> dict[str, Any]:
             dict(same, conditions=conditions, metrics=block["tasks"], compared=compared, values=values(block["flags"]))
         )
     for run in saved["runs"].values():
-        run |= {"values": kept_defaults[run["settings"]["learner"]] | values(run["flags"]), "metrics": run.pop("tasks")}
+        run |= {"values": values(run["flags"]), "metrics": run.pop("tasks")}
         run["factors"] = [FACTORS.get(run["settings"]["curriculum"], "blur")]
     metrics = {name: asdict(metric) for name, metric in papers.metrics(Study(**study)).items()}
     return saved | {"study": study, "experiments": experiments, "metrics": metrics}
