@@ -121,7 +121,7 @@ def patches_by_person(args: argparse.Namespace, cfg: Config, side: int) -> dict[
 def main(argv: list[str]) -> None:
     args = parse(argv)
     cfg = presets.resolve("videomae", args.preset or ("paper" if args.data else "demo"))
-    side = 32 if cfg.preset == "paper" else 8
+    side = max(cfg.frame_size // 7, 8)  # the study took 32 px of 224
     groups: dict[str, dict] = defaultdict(dict)
     for group, people in patches_by_person(args, cfg, side).items():
         for kind, frames in (("dynamic", 2), ("static", 1)):

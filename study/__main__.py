@@ -76,7 +76,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--afresh", action="store_true",
         help="set aside the runs that other code, data or flags made, and train them again")
     add("--curve-points", type=ranged(int, 1, 100),
-        help="encoders scored along each run, for learning curves; default: 4 (demo), 2 (smoke), 1 (paper)")
+        help="encoders scored along each run, for learning curves; default: 4 (demo), 2 (smoke), else 1")
 
     add = parser.add_argument_group("an experiment of your own").add_argument
     add("--data", type=flags.path, metavar="DIR", help="photos, frames or videos to train on; default: the house")
@@ -84,6 +84,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
         help=f"of: {' '.join(curricula.MODES)}; default: all but mixed. Ordinary training is always added")
     add("--vary", nargs="+", action="append", default=[], metavar=("FLAG", "VALUE"),
         help="a flag of pretrain.py without its dashes, and its values: --vary window '0 0.5' '0.5 1'. Several cross")
+    add("--in-step", action="store_true", help="pair the first values of several --vary, then the second, and so on")
 
     add = parser.add_argument_group("tests, for your experiments and the papers' tables").add_argument
     add("--test", nargs="+", action="extend", default=[], metavar="DIR",
@@ -100,7 +101,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add = parser.add_argument_group("the report").add_argument
     add("--primary", metavar="NAME",
         help="the score that the answer goes by, such as photos:blur; default: the first test")
-    add("--margin", type=ranged(float, 0.001, 100), default=1.0, help="points within which scores are equivalent (1)")
+    add("--margin", type=ranged(float, 0.001, 100), help="points within which scores are equivalent (1)")
     add("--embed-frames", action="store_true", help="show frames of your own data in the report")
 
     add = parser.add_argument_group("machine").add_argument
@@ -144,15 +145,20 @@ def choice_of(args: argparse.Namespace) -> Choice:
     for name in args.curricula:
         curricula.parts(name)
     vary: dict[str, Values] = {}
+    typed: dict[str, list[str]] = {}
     for flag, *texts in args.vary:
         if flag in OWN_FLAGS:
             raise UserError(f"--vary {flag}: use {OWN_FLAGS[flag]} for that")
-        name, values = read_varied(flag, texts)
+        name, pairs = read_varied(flag, texts)
         if name in NOT_VARIED:
             raise UserError(f"--vary {flag}: that flag is no setting of what is learned, so the study cannot vary it")
-        vary[name] = vary.get(name, {}) | values
+        vary[name] = vary.get(name, {}) | dict(pairs)
+        typed[name] = typed.get(name, []) + [text for text, _ in pairs]
+    if args.in_step and (len(typed) < 2 or len({len(texts) for texts in typed.values()}) > 1):
+        raise UserError("--in-step needs two or more --vary, each with the same number of values")
+    in_step = [dict(zip(typed, row, strict=True)) for row in zip(*typed.values(), strict=True)] if args.in_step else []
     seeds = args.seeds or (2 if args.preset == "smoke" else 3)
-    return Choice(seeds, args.tables, args.learners, args.curricula, args.modes, vary)
+    return Choice(seeds, args.tables, args.learners, args.curricula, args.modes, vary, in_step)
 
 
 def with_tests(study: Study, earlier: Study, choice: Choice, args: argparse.Namespace) -> Study:
@@ -265,7 +271,8 @@ def prepare(out: Path, study: Study, choice: Choice, args: argparse.Namespace) -
     """Add this call's choice to the plan. Returns that, and the jobs of this call that are not done."""
     study, before = continued(out, study, args.afresh and not args.plan)
     earlier = before.study if before else Study(study.preset)
-    study = replace(study, commands=list(dict.fromkeys(earlier.commands + study.commands)), primary=earlier.primary)
+    study = replace(study, commands=list(dict.fromkeys(earlier.commands + study.commands)))
+    study = replace(study, primary=earlier.primary, margin=args.margin or earlier.margin)
     plan, order = make_plan(with_tests(study, earlier, choice, args), choice, before)
     plan = with_primary(plan, args.primary)
     if before and not args.afresh:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import presets
@@ -49,6 +50,7 @@ class Study:
     tests: dict[str, str] = field(default_factory=dict)  # by name: a folder, or one of the house's sets
     robustness: bool = False
     primary: str = ""  # the name of a metric; by default, each experiment's first
+    margin: float = 1.0  # the points within which two conditions count as equivalent
     held_out: list[str] = field(default_factory=list)  # the training folders of which a third is kept for testing
     commands: list[str] = field(default_factory=list)  # that asked for it
     # A study keeps the rules that it began with.
@@ -102,6 +104,10 @@ class Choice:
     curricula: Sequence[str] = ()
     modes: Sequence[str] = ()
     vary: dict[str, Values] = field(default_factory=dict)  # for each flag, its values by the text that gave them
+    in_step: Sequence[dict[str, str]] = ()  # the combinations of those texts to train, if not all
+
+    def combinations(self) -> Sequence[dict[str, str]]:
+        return self.in_step or [dict(zip(self.vary, texts, strict=True)) for texts in product(*self.vary.values())]
 
 
 @dataclass(frozen=True)

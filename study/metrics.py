@@ -56,6 +56,8 @@ def names_for(study: Study, experiment: Experiment, known: dict[str, Metric]) ->
         names = list(papers.CLIP_METRICS if is_video else (*papers.IMAGE_METRICS, papers.SHAPE))
         if tests or experiment.data == "data":
             names = tests + [name for name in names if not known[name].stands_in_for]
+        if "house:cues" in study.tests.values() and known[papers.SHAPE].stands_in_for:
+            names.append(papers.SHAPE)
         words = ["knn", "own-head", "corrupted", *(factor.name for factor in pixel_factors(Setting))]
         if not presets.PAPER[experiment.learner].get("needs_labels"):
             words.remove("own-head")

@@ -15,19 +15,19 @@ from visual_curricula.machine.messages import UserError, say
 from visual_curricula.preflight.unused_flags import refuse_unused_flags
 
 
-def conditions(modes: Sequence[str], vary: dict[str, Values], ordinary: Values) -> dict[str, Condition]:
+def conditions(modes: Sequence[str], choice: Choice, ordinary: Values) -> dict[str, Condition]:
     """Each mode at each combination of the varied flags, between ordinary training and the untrained encoder.
 
     Those two take only the flags that mean something to them, so they are not repeated for the others.
     """
     found: dict[str, Condition] = {}
-    combinations = [dict(zip(vary, texts, strict=True)) for texts in product(*vary.values())]
+    vary = choice.vary
     roles = [
         (ORDINARY, ordinary, [name for name in vary if name not in DIET]),
         *((mode, {"mode": mode}, list(vary)) for mode in modes),
         (UNTRAINED, {}, [name for name in vary if name in ENCODER]),
     ]
-    for (role, values, names), combination in product(roles, combinations):
+    for (role, values, names), combination in product(roles, choice.combinations()):
         varied = {name: combination[name] for name in names}
         condition = Condition(role, values | {name: vary[name][text] for name, text in varied.items()}, varied)
         found[condition.label] = condition
@@ -48,7 +48,7 @@ def experiment(study: Study, choice: Choice, learner: str, curriculum: str) -> E
     values = {"save_every": -(-cfg.epochs // study.curve_points)} if study.curve_points > 1 else {}
     if cfg.is_video or choice.vary.keys() & {"epochs", "preset"}:  # it gets no learning curves
         values = {}
-    return Experiment(OWN, learner, curriculum, data, conditions(modes, choice.vary, ordinary), [], values=values)
+    return Experiment(OWN, learner, curriculum, data, conditions(modes, choice, ordinary), [], values=values)
 
 
 def why_unused(values: Values, name: str) -> str | None:

@@ -30,26 +30,26 @@ def read_values(text: str) -> Values:
     return {name: str(value.resolve()) if isinstance(value, Path) else value for name, value in given.items()}
 
 
-def read_varied(flag: str, texts: list[str]) -> tuple[str, Values]:
-    """For one --vary: the flag's name among the values, and its value for each text."""
+def read_varied(flag: str, texts: list[str]) -> tuple[str, list[tuple[str, Any]]]:
+    """For one --vary: the flag's name among the values, and each text with its value."""
     action = pretrain.make_parser()._option_string_actions.get(flags.spelled(flag))
     if action is None or action.dest == "help":
         raise UserError(f"--vary {flag}: pretrain.py has no flag {flags.spelled(flag)}")
-    name, found = action.dest, {}
+    name, found = action.dest, []
     for text in texts:
         if action.nargs == 0:
             if text not in ("on", "off"):
                 raise UserError(f"{flags.spelled(name)} is a switch: write --vary {flag} off on")
             off = False if isinstance(action, argparse.BooleanOptionalAction) else action.default
-            found[text] = True if text == "on" else off
+            found.append((text, True if text == "on" else off))
         elif action.nargs:
             given = read_values(shlex.join([flags.spelled(name), *text.split()]))
             if len(given) > 1:
                 raise UserError(f"--vary {flag} {text!r} holds another flag: give that a --vary of its own")
-            found[" ".join(text.split())] = given[name]
+            found.append((" ".join(text.split()), given[name]))
         else:
-            found[text] = read_values(shlex.quote(f"{flags.spelled(name)}={text}"))[name]
-    if len(found) < 2:
+            found.append((text, read_values(shlex.quote(f"{flags.spelled(name)}={text}"))[name]))
+    if len(dict(found)) < 2:
         raise UserError(f"--vary {flag} needs two or more values: to set one for all runs, use --flags")
     return name, found
 

@@ -199,7 +199,9 @@ def files_of(results: Results, margin: float, embed_frames: bool) -> dict[str, s
     return files | {"report.html": "".join(page) + "</html>\n"}
 
 
-def write_report(out: Path, margin: float = 1.0, embed_frames: bool = False, primary: str | None = None) -> Path:
+def write_report(
+    out: Path, margin: float | None = None, embed_frames: bool = False, primary: str | None = None
+) -> Path:
     """Runs that were started by hand get their report in a folder beside theirs, so that runs/* stays only runs."""
     is_study = (out / FILE).exists()
     if not is_study and not by_hand.run_folders(out):
@@ -211,6 +213,6 @@ def write_report(out: Path, margin: float = 1.0, embed_frames: bool = False, pri
         results = read_results(out) if is_study else by_hand.read_runs(out)
         results = without_unmeasured(replace(results, plan=with_primary(results.plan, primary)))
         private = any(not picture.stat().st_mode & stat.S_IROTH for picture in out.glob("data/*/*.png"))
-        for path, text in files_of(results, margin, embed_frames).items():
+        for path, text in files_of(results, margin or results.plan.study.margin, embed_frames).items():
             write_text(target / path, text, private=private and "data:image" in text)
     return target / "report.html"

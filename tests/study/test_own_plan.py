@@ -70,6 +70,30 @@ def test_several_varied_flags_cross_and_the_baselines_take_only_those_that_conce
         assert found.runs[experiment.conditions[f"untrained, image-size {size}"].runs[0]].settings["image_size"] == size
 
 
+def test_flags_that_vary_in_step_give_each_length_of_run_its_own_ordinary_training():
+    vary = "--vary epochs 12 12 18 --vary window '0 0.5' '0.5 1' '0.33 0.66' --in-step"
+    (experiment,) = planned(f"--curricula blur --modes early {vary} --seeds 1").experiments
+    assert experiment.pairs() == [
+        ("early, epochs 12, window 0 0.5", "ordinary, epochs 12"),
+        ("early, epochs 12, window 0.5 1", "ordinary, epochs 12"),
+        ("early, epochs 18, window 0.33 0.66", "ordinary, epochs 18"),
+        ("ordinary, epochs 18", "ordinary, epochs 12"),
+        ("early, epochs 12, window 0.5 1", "early, epochs 12, window 0 0.5"),
+    ]
+
+
+def test_the_margin_is_kept_for_later_calls_and_reports():
+    planned("--curricula blur --modes dev --seeds 1 --margin 2.5")
+    assert planned("--curricula blur --modes dev --seeds 2").study.margin == 2.5
+    main(["--report", "--out", "out"])
+    assert "2.5 points" in Path("out/report.html").read_text()
+
+
+def test_the_houses_cues_as_a_test_bring_its_shape_bias():
+    found = planned("--curricula blur --modes dev --seeds 1 --test house:cues")
+    assert [each.title for each in found.metrics_named(found.experiments[0].metrics)].count("House shape bias") == 1
+
+
 def test_a_switch_is_varied_by_off_and_on():
     found = planned("--vary cos off on --seeds 1")
     assert [run.settings["cos"] for run in found.runs.values()] == [False, True]
@@ -132,6 +156,7 @@ def test_a_third_is_held_out_just_where_training_would_see_the_test_images(data,
         ("--modes dev", "add --curricula"),
         ("--stimuli photos", "is not named <shape>"),
         ("--vary learning 1 2", "has no flag --learning"),
+        ("--vary lr 0.1 0.2 --vary wd 0 1 2 --in-step", "same number of values"),
         ("--vary lr 0.1", "two or more values"),
         ("--vary lr 0.1 fast", "must be a number"),
         ("--vary cos yes no", "off on"),
