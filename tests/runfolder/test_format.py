@@ -9,6 +9,7 @@ and a study with one finished run. Their weights were made coarse so that the ar
 
 import csv
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -16,12 +17,16 @@ import pytest
 from conftest import ROOT, call_script, weights
 
 import linear_eval
+import presets
 import pretrain
 import shape_bias
 from study.__main__ import main as study
+from study.values import read_values
 from visual_curricula.machine.disk import read_json
 from visual_curricula.machine.messages import UserError
 from visual_curricula.runfolder import runs
+from visual_curricula.runfolder.earlier_recipes import defaults_kept
+from visual_curricula.runfolder.settings import differences, plain
 
 
 @pytest.fixture
@@ -131,6 +136,18 @@ def test_a_study_on_an_earlier_house_reports_and_is_never_averaged_with_new_runs
     call_script(linear_eval, f"{old} --precision float32")  # so that only the training frames differ
     row = dev_row()
     assert row["House objects (%)"] == "" and "data (frames)" in row["House objects (%): note"]
+
+
+def test_a_stored_run_of_any_learner_keeps_its_recipe_and_the_changelog_gives_it_as_flags():
+    rows = re.findall(r"\| (`[^|]*`) \| `(--optimizer.*)` \|", (ROOT / "CHANGELOG.md").read_text())
+    flags = {learner: text for learners, text in rows for learner in re.findall("`(.*?)`", learners)}
+    for line in (ROOT / "tests/fixtures/format-2-recipes.jsonl").read_text().splitlines():
+        saved = json.loads(line)
+        ways = [defaults_kept(saved, 2)]
+        if saved["preset"] == "demo":
+            ways.append(read_values(flags[saved["learner"]]))
+        for values in ways:
+            assert differences(saved, plain(presets.resolve(saved["learner"], saved["preset"], **values))) == []
 
 
 def test_a_run_of_a_later_format_asks_for_an_upgrade(stored):

@@ -9,7 +9,7 @@ FORMAT_2: dict[str, dict[str, Any]] = {
     **dict.fromkeys(("moco", "temp-moco", "ess"), _MOCO),
     "byol": _IMAGE | dict(batch_size=48, bn_groups=4, moco_m=0.99),
     "simclr": _ADAMW | dict(moco_t=0.2),
-    "mae": _ADAMW | dict(lr=2e-3, batch_size=64, frame_size=40, warmup_epochs=5.0),
+    "mae": _ADAMW | dict(lr=2e-3, wd=5e-4, batch_size=64, frame_size=40, warmup_epochs=5.0),
     "supervised": _ADAMW | dict(frame_size=40),
     "simclr-tt": dict(optimizer="sgd", lr=0.06, wd=0.0, steps_per_epoch=50),
     "jepa-tt": dict(optimizer="adamw", lr=1e-3, wd=0.05, steps_per_epoch=50),
