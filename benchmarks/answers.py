@@ -10,7 +10,7 @@ DIR has train/ and val/. To compare with another commit, give its checkout as --
 """
 
 from collections.abc import Callable, Sequence
-from itertools import combinations, count
+from itertools import combinations, count, groupby
 from math import sqrt
 from pathlib import Path
 from statistics import correlation, fmean, median, stdev, variance
@@ -21,8 +21,10 @@ import numpy as np
 import house
 import presets
 from benchmarks.runs import ROOT, Run, Runner
+from study.report import charts
 from study.stats import ALPHA, POWER, paired, t_critical
 from visual_curricula import flags
+from visual_curricula.machine.disk import write_text
 from visual_curricula.machine.messages import UserError, exit_with, report
 from visual_curricula.plain_table import say_table
 from visual_curricula.readers.folders import scan
@@ -30,6 +32,7 @@ from visual_curricula.readers.images import Framing, read_image
 from visual_curricula.views.pixels import LUMA
 
 Row = dict[str, Any]
+CURRICULA = ("blur", "colour", "lighting")
 MODES = ("early", "late", "dev", "anti", "shuffled")
 ORDINARY = {("blur", "late"), ("lighting", "early")}  # these are the same runs as with no curriculum
 OCTAVES = (0, 2, 4, 8, 16, 32)  # their edges, in cycles a picture
@@ -70,7 +73,7 @@ def agreement(runner: Runner, photos: Path, seeds: range) -> list[Row]:
     def run_of(curriculum: str, mode: str, seed: int) -> Run:
         return Run("ess", "none", "dev", seed) if (curriculum, mode) in ORDINARY else Run("ess", curriculum, mode, seed)
 
-    conditions = [(curriculum, mode) for curriculum in ("blur", "colour", "lighting") for mode in MODES]
+    conditions = [(curriculum, mode) for curriculum in CURRICULA for mode in MODES]
     scores = {}  # by test, condition and seed
     for name, test in (("objects", None), ("photos", photos)):
         results = runner.scores([run_of(*each, seed) for seed in seeds for each in conditions], test)
@@ -79,10 +82,23 @@ def agreement(runner: Runner, photos: Path, seeds: range) -> list[Row]:
     for name, by_condition in scores.items():
         for row, by_seed in zip(rows, by_condition.values(), strict=True):
             row |= {name: fmean(by_seed.values()), f"{name} SD": stdev(by_seed.values())}
+    write_text(runner.out / "agreement.svg", charts.as_svg(figure_of(scores)))
     return [*rows, summary_of_agreement(scores["objects"], scores["photos"])]
 
 
 Scores = dict[tuple[str, str], dict[int, float]]  # by curriculum and mode, then by seed
+
+
+def figure_of(scores: dict[str, Scores]) -> charts.Figure:
+    """A row of panels for each test. Each panel has its own scale, and marks ordinary training."""
+    panels = []
+    for test, by_condition in scores.items():
+        ordinary = ("ordinary", fmean(by_condition["blur", "late"].values()))
+        for curriculum in CURRICULA:
+            groups = [charts.Dots(mode, [*by_condition[curriculum, mode].values()], i) for i, mode in enumerate(MODES)]
+            title = f"ESS under {curriculum}, tested on {test}"
+            panels.append(charts.dots(title, "Mode", "Accuracy (%)", groups, ordinary))
+    return charts.Figure("agreement", "The house's objects and photos", panels)
 
 
 def summary_of_agreement(objects: Scores, photos: Scores) -> Row:
@@ -157,7 +173,8 @@ MEASURES: dict[Callable[[Runner, Any, range], list[Row]], int] = {  # with the n
 
 def say_rows(title: str, rows: Sequence[Row]) -> None:
     texts = [{name: f"{x:.3g}" if isinstance(x, float) else str(x) for name, x in row.items()} for row in rows]
-    say_table(title, texts, [])
+    for _, alike in groupby(texts, key=lambda row: next(iter(row))):  # a summary has other columns
+        say_table(title, list(alike))
 
 
 def main(argv: list[str]) -> None:
