@@ -44,11 +44,11 @@ def check_tests(study: Study) -> None:
         except UserError as error:
             raise UserError(f"--test: {error}") from None
         classes = labelled.classes
-        if "stimuli" in study.data and sorted(map(str.lower, classes)) == list(shape.IMAGENET_CATEGORIES):
+        if "stimuli" in study.data and shape.are_the_categories(classes):
             root = Path(study.data["stimuli"])
             stimuli_files = [root / name for name in stimuli.read_stimuli(root)]
             refuse_copies(stimuli_files, [labelled.root / name for name, _ in labelled.train], f"the probe on {folder}")
-        can_answer |= shape.is_imagenet(classes) or sorted(map(str.lower, classes)) == list(shape.IMAGENET_CATEGORIES)
+        can_answer |= shape.can_answer_stimuli(classes)
     if "stimuli" not in study.data:
         return
     shown = list(stimuli.read_stimuli(Path(study.data["stimuli"])).values())

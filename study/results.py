@@ -17,9 +17,8 @@ from visual_curricula.machine.disk import read_json
 from visual_curricula.machine.messages import UserError
 from visual_curricula.runfolder import runs
 from visual_curricula.runfolder.identity import Trace, changed_parts
-from visual_curricula.runfolder.settings import Protocol, differences, from_plain, plain
+from visual_curricula.runfolder.settings import differences, from_plain, plain, whole_protocol
 
-PROTOCOL_DEFAULTS = plain(Protocol(""))  # a setting that is newer than a score counts as having had its default
 LEARNER_PARTS = ("encoder", "optimiser", "losses", "updates")  # of a trace; the others depend on the diet
 DIET_FACTS = ("schedule", "code of the diet")  # these must agree among the seeds of one condition only
 # Two conditions that are meant to differ in one of these read other frames, or the same frames otherwise.
@@ -264,7 +263,7 @@ def read_score(run: Run, metric: Metric, epoch: int | None) -> tuple[float | str
         if metric.keys[0] not in score:
             return "failed" if run.reason else "not scored", {}
         value = number_at(score, metric.keys)
-        facts = {"test data": score["task"]["fingerprint"], "protocol": PROTOCOL_DEFAULTS | score["protocol"]}
+        facts = {"test data": score["task"]["fingerprint"], "protocol": whole_protocol(score["protocol"])}
         facts |= {f"{part} in evaluation": score[part] for part in ("precision", "code") if part in score}
         if metric.keys[0] == "robustness":
             facts["code of the corruptions"] = score.get("robustness code")

@@ -39,7 +39,7 @@ from visual_curricula.runfolder.identity import (
     source_digest,
     trace_numbers,
 )
-from visual_curricula.runfolder.settings import Augment, Config, Protocol, plain
+from visual_curricula.runfolder.settings import Augment, Config, Protocol, plain, whole_protocol
 
 FORMAT = 2  # of a result's file
 Result = dict[str, Any]
@@ -119,10 +119,7 @@ def stamp(saved: SavedEncoder, description: dict[str, Any], protocol: Protocol) 
 
 
 def changed_inputs(stored: Result, wanted: Result) -> list[str]:
-    """A setting of the protocol that is newer than the result counts as having had its default."""
-    defaults = plain(Protocol(""))
-    stored = stored | {"protocol": defaults | stored.get("protocol", {})}
-    wanted = wanted | {"protocol": defaults | wanted["protocol"]}
+    stored, wanted = (each | {"protocol": whole_protocol(each.get("protocol", {}))} for each in (stored, wanted))
     return [part for part in wanted if stored.get(part) != wanted[part]]
 
 

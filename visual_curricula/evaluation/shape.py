@@ -42,6 +42,15 @@ def is_imagenet(classes: list[str]) -> bool:
     return bytes_digest(" ".join(classes).encode()) == IMAGENET_DIGEST
 
 
+def are_the_categories(classes: list[str]) -> bool:
+    return sorted(map(str.lower, classes)) == list(IMAGENET_CATEGORIES)
+
+
+def can_answer_stimuli(classes: list[str]) -> bool:
+    """Whether a probe over these classes can name one of the 16 categories."""
+    return is_imagenet(classes) or are_the_categories(classes)
+
+
 def members(category: str) -> list[int]:
     spans = [[int(end) for end in span.split("-")] for span in IMAGENET_CATEGORIES[category].split()]
     return [index for span in spans for index in range(span[0], span[-1] + 1)]

@@ -44,8 +44,7 @@ def find_head(saved: SavedEncoder, probe: str | None) -> Head | None:
         if lacks_norms or (not probe and "-refit" in path.stem):
             continue
         head = checkpoints.load(path.with_suffix(".pt"))
-        has_the_categories = sorted(map(str.lower, head["classes"])) == list(shape.IMAGENET_CATEGORIES)
-        if has_the_categories or shape.is_imagenet(head["classes"]):
+        if shape.can_answer_stimuli(head["classes"]):
             heads.append(head | {"name": path.stem.removesuffix(saved.suffix)})
     if probe and not heads:
         raise UserError(

@@ -146,6 +146,11 @@ def plain(record: Config | Protocol) -> dict[str, Any]:
     return json.loads(json.dumps(values | own))
 
 
+def whole_protocol(stored: dict[str, Any]) -> dict[str, Any]:
+    """A result's protocol. A setting that is newer than the result counts as having had its default."""
+    return plain(Protocol("")) | stored
+
+
 def from_plain(values: dict[str, Any]) -> Config:
     """The reverse of `plain`."""
 
