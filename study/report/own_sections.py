@@ -14,11 +14,22 @@ from study.report.tables import Cell, Table, mean_of
 from study.results import Results, SeedValues
 
 
+def pair_text(first: str, second: str) -> str:
+    """Short enough for a figure: the varied flags that both conditions share are named once, at the end."""
+    (role, *varied), (other_role, *other_varied) = first.split(", "), second.split(", ")
+    shared = [each for each in varied if each in other_varied]
+    sides = [
+        ", ".join(each for each in side if each not in shared)
+        for side in ([role, *varied], [other_role, *other_varied])
+    ]
+    return " − ".join(sides) + "".join(f" ({each})" for each in shared)
+
+
 def differences_figure(name: str, title: str, comparisons: Sequence[Comparison], margin: float) -> Figure:
     groups: dict[tuple[str, str], list[Interval]] = {}
     for one in comparisons:
         test = one.judgement.test if one.judgement else None
-        interval = Interval(" − ".join(one.pair), one.verdict, (test.difference, *test.interval()) if test else None)
+        interval = Interval(pair_text(*one.pair), one.verdict, (test.difference, *test.interval()) if test else None)
         groups.setdefault((wording.title(one.experiment), one.metric.title), []).append(interval)
     panels = [
         charts.intervals(runs, f"{metric}: difference in points", rows, margin)
@@ -70,17 +81,16 @@ def sweep_panel(results: Results, experiment: Experiment, metric: Metric, flag: 
     swept = {label: conditions[label] for label in experiment.trained if flag in conditions[label].varied}
     positions = sweep_positions(flag, list(dict.fromkeys(each.varied[flag] for each in swept.values())))
     curves: dict[str, dict[float, SeedValues]] = {}
+    has_dots = {}
     for label in experiment.trained:
         condition = conditions[label]
         others = replace(condition, varied={name: text for name, text in condition.varied.items() if name != flag})
         # A condition that the flag does not touch is a level line.
         places = [positions[condition.varied[flag]]] if label in swept else positions.values()
         curves.setdefault(others.label, {}).update(dict.fromkeys(places, scores[label]))
+        has_dots[others.label] = label in swept
     styles = wording.styles(list(curves))
-    series = [
-        seeds_line(label, along, styles[label], dots=len({id(each) for each in along.values()}) > 1)
-        for label, along in curves.items()
-    ]
+    series = [seeds_line(label, along, styles[label], dots=has_dots[label]) for label, along in curves.items()]
     x_label = "Window, as shares of the run" if flag == "window" else flag.replace("_", "-")
     marks = {place: text.replace(" ", "–") if flag == "window" else text for text, place in positions.items()}
     return charts.lines(wording.title(experiment), x_label, f"{metric.title} (%)", series, x_marks=marks)

@@ -13,6 +13,7 @@ import curricula
 from study import plan
 from study.experiments import Choice, Study
 from study.report import charts, figures
+from study.report.own_sections import pair_text
 from study.report.page import write_report
 from visual_curricula.runfolder.settings import plain
 from visual_curricula.views.factors import pixel_factor
@@ -105,6 +106,19 @@ def test_a_sweep_of_windows_is_drawn_against_their_onsets(tmp_path):
     )
     (x0, y0), (x1, y1), (x2, y2) = (map(float, point.split(",")) for point in lines[0].split())
     assert (x1 - x0) / (x2 - x0) == pytest.approx(1 / 3, abs=0.01) == (y1 - y0) / (y2 - y0)
+
+
+def test_a_pairs_label_names_once_what_both_conditions_share():
+    assert pair_text("dev", "ordinary") == "dev − ordinary"
+    assert pair_text("early, epochs 9, window 0 1", "ordinary, epochs 9") == "early, window 0 1 − ordinary (epochs 9)"
+
+
+def test_a_sweep_shows_a_condition_that_has_only_one_of_its_values(tmp_path):
+    choice = own(["early"], lr={"0.1": 0.1, "0.2": 0.2}, window={"0 0.5": [0, 0.5], "0.5 1": [0.5, 1]})
+    in_step = [{"lr": "0.1", "window": "0 0.5"}, {"lr": "0.2", "window": "0.5 1"}]
+    write_report(fabricate(tmp_path, replace(choice, in_step=in_step), lambda s, *_: 40 + s["seed"], STUDY))
+    panels, conditions, seeds = 2, 2, 3
+    assert (tmp_path / "figures/sweep-window.svg").read_text().count("<circle") == panels * conditions * seeds
 
 
 def test_a_users_new_factor_gets_its_curve_with_no_edit(tmp_path, monkeypatch):
