@@ -150,6 +150,12 @@ def test_a_stored_run_of_any_learner_keeps_its_recipe_and_the_changelog_gives_it
             assert differences(saved, plain(presets.resolve(saved["learner"], saved["preset"], **values))) == []
 
 
+def test_a_stored_run_of_a_users_own_learner_keeps_the_defaults_of_its_day_and_no_typed_value():
+    saved = {"learner": "simsiam", "preset": "demo", "optimizer": "sgd", "lr": 0.03, "steps_per_epoch": 8}
+    assert defaults_kept(saved, 2) == {"optimizer": "sgd", "steps_per_epoch": 8}
+    assert defaults_kept(saved, 3) == {}
+
+
 def test_a_run_of_a_later_format_asks_for_an_upgrade(stored):
     (stored / "finished/config.json").write_text(json.dumps({"format": runs.FORMAT + 1}))
     with pytest.raises(UserError, match="upgrade"):

@@ -191,7 +191,7 @@ def test_a_setting_that_is_newer_than_a_run_or_a_score_does_not_outdate_it(train
     train()
     assert "nothing to do" in capsys.readouterr().err
     longer = make_dataclass("Protocol", [("new", int, field(default=3))], bases=(Protocol,), frozen=True)
-    monkeypatch.setattr(results, "Protocol", longer)
+    monkeypatch.setattr("visual_curricula.runfolder.settings.Protocol", longer)
     monkeypatch.setitem(presets.PROTOCOLS, "quick", longer(**vars(presets.PROTOCOLS["quick"])))
     assert call_script(linear_eval, "run --data photos") == [first]
 

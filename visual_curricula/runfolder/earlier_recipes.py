@@ -15,12 +15,13 @@ FORMAT_2: dict[str, dict[str, Any]] = {
     "jepa-tt": dict(optimizer="adamw", lr=1e-3, wd=0.05, steps_per_epoch=50),
     "videomae": dict(optimizer="adamw", lr=2e-3, wd=0.05, steps_per_epoch=100),
 }
-FORMAT_1 = {learner: recipe | dict(moco_m=0.99) for learner, recipe in FORMAT_2.items()}
 
 
 def defaults_kept(saved: dict[str, Any], run_format: int) -> dict[str, Any]:
     """Those of a stored run's settings that were the defaults of its day. Any others came from flags."""
     if run_format > 2 or saved["preset"] not in ("demo", "smoke"):
         return {}
-    recipe = (FORMAT_1 if run_format == 1 else FORMAT_2).get(saved["learner"], {})
+    recipe = FORMAT_2.get(saved["learner"], _MOCO)  # a user's own learner had the image learners' recipe
+    if run_format == 1:
+        recipe = recipe | dict(moco_m=0.99)
     return {name: value for name, value in recipe.items() if saved.get(name) == value}
