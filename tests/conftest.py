@@ -139,3 +139,12 @@ def weights(run, name="backbone.pt"):
 
 def same_weights(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
+
+
+def train(run, film, flags=""):
+    import pretrain
+    from visual_curricula.runfolder import runs
+
+    for line in call_script(pretrain, "--preset smoke --data", film, "--out", run, flags):
+        print(json.dumps(line))
+    return runs.read_log(run)
