@@ -386,10 +386,11 @@ def checked_run(
         planned = fit_groups(planned, nproc, may_rise)
         hardware.pick_device(args.device, 0 if processes.under_torchrun() else nproc - 1)  # refuses too few GPUs
         hardware.should_compile(args.compile, False, device)  # refuses a --compile that cannot work
+    dev_settings = curricula.developmental(planned)
     trace_under = partial(traces.trace_learner, planned, prepare, train, data.Loader)
     trace, unread = trace_under(curricula.Setting())
-    trace |= traces.trace_other_factors(trace_under, curricula.developmental(planned))
-    for setting in traces.evenly(curricula.developmental(planned), 4):
+    trace |= traces.trace_other_factors(trace_under, dev_settings)
+    for setting in traces.evenly(dev_settings, 4):
         require_repeatable(setting)
     unread &= traces.unread_by(curricula.developmental, planned)
     if unknown := sorted(unread - presets.DESCRIPTIONS.keys()):
@@ -405,7 +406,7 @@ def checked_run(
     if refuse_unused and not stored:
         refuse_unused_flags(args, planned, curricula.developmental, listing.videos, unread)
     if args.data and not stored:
-        checks.check_files(planned, listing, curricula.developmental(planned), bool(args.ages), args.film)
+        checks.check_files(planned, listing, dev_settings, bool(args.ages), args.film)
     cfg, frames = data.load(planned, origin, args.dry_run, listing)
 
     if not origin.format_1:

@@ -21,6 +21,7 @@ import numpy as np
 import house
 import presets
 from benchmarks.runs import ROOT, Run, Runner
+from study.experiments import FIVE_MODES
 from study.report import charts
 from study.stats import ALPHA, POWER, paired, t_critical
 from visual_curricula import flags
@@ -33,7 +34,6 @@ from visual_curricula.views.pixels import LUMA
 
 Row = dict[str, Any]
 CURRICULA = ("blur", "colour", "lighting")
-MODES = ("early", "late", "dev", "anti", "shuffled")
 ORDINARY = {("blur", "late"), ("lighting", "early")}  # these are the same runs as with no curriculum
 OCTAVES = (0, 2, 4, 8, 16, 32)  # their edges, in cycles a picture
 
@@ -73,7 +73,7 @@ def agreement(runner: Runner, photos: Path, seeds: range) -> list[Row]:
     def run_of(curriculum: str, mode: str, seed: int) -> Run:
         return Run("ess", "none", "dev", seed) if (curriculum, mode) in ORDINARY else Run("ess", curriculum, mode, seed)
 
-    conditions = [(curriculum, mode) for curriculum in CURRICULA for mode in MODES]
+    conditions = [(curriculum, mode) for curriculum in CURRICULA for mode in FIVE_MODES]
     scores = {}  # by test, condition and seed
     for name, test in (("objects", None), ("photos", photos)):
         results = runner.scores([run_of(*each, seed) for seed in seeds for each in conditions], test)
@@ -95,7 +95,9 @@ def figure_of(scores: dict[str, Scores]) -> charts.Figure:
     for test, by_condition in scores.items():
         ordinary = ("ordinary", fmean(by_condition["blur", "late"].values()))
         for curriculum in CURRICULA:
-            groups = [charts.Dots(mode, [*by_condition[curriculum, mode].values()], i) for i, mode in enumerate(MODES)]
+            groups = [
+                charts.Dots(mode, [*by_condition[curriculum, mode].values()], i) for i, mode in enumerate(FIVE_MODES)
+            ]
             title = f"ESS under {curriculum}, tested on {test}"
             panels.append(charts.dots(title, "Mode", "Accuracy (%)", groups, ordinary))
     return charts.Figure("agreement", "The house's objects and photos", panels)

@@ -99,9 +99,9 @@ def portraits(solids: Sequence[Solid], rng: Generator, count: int, size: int) ->
     return studio.render(solids, position, rotation, SPREAD, key_lights(rng, count), size)
 
 
-def swatch(pattern: str, rng: Generator, size: int, tiles: float, tilt: float) -> np.ndarray:
-    """(size, size, 1) of a pattern, about `tiles` across, shifted at random and turned by up to `tilt`."""
-    angle, scale = rng.uniform(-tilt, tilt), rng.uniform(0.88, 1.12) * tiles * TEXELS / (3 * size)
+def swatch(pattern: str, rng: Generator, size: int) -> np.ndarray:
+    """(size, size, 1) of a pattern, about 1.5 tiles across, shifted at random and turned by up to 8 degrees."""
+    angle, scale = rng.uniform(-8, 8), rng.uniform(0.88, 1.12) * 1.5 * TEXELS / (3 * size)
     matrix = np.column_stack([turn(2, angle)[:2, :2] * scale, rng.uniform(0, TEXELS, 2)])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     large = cv2.warpAffine(patterns()[pattern], matrix, (3 * size,) * 2, flags=flags, borderMode=cv2.BORDER_WRAP)
@@ -126,7 +126,7 @@ def painted(subject: Subject, shot: np.ndarray, pattern: str) -> bytes:
     """
     rng = subject.rng
     colour, depth = np.array(hsv(*rng.uniform((0, 0, 0.85), (1, 0.5, 1)))), rng.uniform(0.4, 0.8)
-    ink = 0.5 if pattern == "plain" else swatch(pattern, rng, len(shot), 1.5, 8)
+    ink = 0.5 if pattern == "plain" else swatch(pattern, rng, len(shot))
     return encoded(subject.before_a_backdrop(shot, colour * (1.15 - depth * ink)))
 
 
