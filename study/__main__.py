@@ -55,6 +55,7 @@ NOT_VARIED = (
     *("out", "dry_run", "afresh", "save_every", "hold_out", "film"),
     *("device", "precision", "workers", "nproc", "checkpoint_seconds", "compile", "print_freq"),
 )
+SCORED_TOGETHER = {"demo": 8, "smoke": 8}  # runs. A larger encoder's features of ImageNet take gigabytes of disk
 REPORT_SECONDS = 300  # between rebuilds of the report while the study runs
 
 
@@ -232,7 +233,8 @@ def carry_out(out: Path, plan: Plan, todo: list[str], args: argparse.Namespace, 
     say(f"each job's messages go to {out / 'logs'}")
     failed, overheads = {}, []  # seconds that each job took beyond its estimated training
     reported = time.monotonic()
-    with closing(pool.run_jobs(out, todo, environments, machine, args.afresh)) as ending:
+    together = SCORED_TOGETHER.get(plan.study.preset, 1)
+    with closing(pool.run_jobs(out, todo, environments, machine, args.afresh, together)) as ending:
         for done, (job, error, seconds) in enumerate(ending, 1):
             expected = training.pop(job, 0.0)
             if error:
@@ -308,7 +310,7 @@ def main(argv: list[str]) -> int:
         say_answer(page)
         return 0
     if args.job:
-        return int(jobs.attempt(Inputs(out, read_plan(out)), args.job, machine, args.afresh) is not None)
+        return int(not jobs.do_alone(Inputs(out, read_plan(out)), args.job, machine, args.afresh))
 
     words = [word for word in argv if word not in ("--list", "--plan", "--afresh")]
     study, choice = replace(study_of(args), commands=[shlex.join(["bash", "run_all.sh", *words])]), choice_of(args)

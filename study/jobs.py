@@ -1,9 +1,11 @@
 """A job trains and scores one run, or surveys one dataset. Jobs are independent, and each resumes."""
 
 import traceback
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import pretrain
 from study.experiments import Metric
@@ -29,14 +31,14 @@ def survey_of(plan: Plan, job: str) -> str | None:
 def evaluations(plan: Plan, job: str) -> list[tuple[Metric, bool]]:
     """A metric for each of the run's results, and whether it is of the untrained encoder.
 
-    It has the values of all that result's metrics. Shape bias comes after the probe that it uses.
+    It has the values of all that result's metrics.
     """
     found: dict[tuple[str, bool], tuple[Metric, bool]] = {}
     for names, untrained in ((plan.runs[job].metrics, False), (plan.runs[job].untrained, True)):
         for metric in plan.metrics_named(names):
             first = found.get((metric.result, untrained), (metric,))[0]
             found[metric.result, untrained] = replace(first, values=first.values | metric.values), untrained
-    return sorted(found.values(), key=lambda pair: not pair[0].is_accuracy)
+    return list(found.values())
 
 
 def result_stems(plan: Plan, job: str) -> list[str]:
@@ -65,27 +67,11 @@ def is_done(out: Path, plan: Plan, job: str) -> bool:
     return is_trained(out, plan, job) and all(file.is_file() for file in files)
 
 
-def train(folder: Path, values: Values, afresh: bool) -> None:
-    """Of a finished run, this checks the code and the data."""
-    if not runs.is_finished(folder) and any(folder.glob("eval/*.json")):
-        raise UserError(f"{folder} has scores but no backbone.pt: put that back, or delete the folder to train it anew")
-    try:
-        pretrain.start(arguments(pretrain.make_parser(), values | {"out": folder}))
-    except Stale:
-        if not afresh:
-            raise
-        pretrain.start(arguments(pretrain.make_parser(), values | {"out": folder, "afresh": True}))
-
-
-def evaluate(folder: Path, metric: Metric, more: Values) -> None:
-    script, values = import_module(metric.script), metric.values | more | {"runs": [folder], "name": metric.result}
-    try:
-        script.run(arguments(script.make_parser(), values))
-    except Stale:  # the study names its results itself, so this one's weights, images or code have changed
-        script.run(arguments(script.make_parser(), values | {"afresh": True}))
-
-
-def work(out: Path, plan: Plan, job: str, machine: Values, afresh: bool) -> None:
+def train(inputs: Inputs, job: str, machine: Values, afresh: bool) -> None:
+    """A job's first half, or the whole of a survey. Of a finished run, this checks the code and the data."""
+    out, plan = inputs.out, inputs.plan
+    failure_file(out, job).unlink(missing_ok=True)
+    inputs.stamp(job)  # before the work, so that a change meanwhile is noticed next time
     if survey := survey_of(plan, job):
         from study.survey import write_survey
         from visual_curricula.machine.hardware import use_device
@@ -93,30 +79,57 @@ def work(out: Path, plan: Plan, job: str, machine: Values, afresh: bool) -> None
         use_device(machine["device"])  # for the house's renderer
         write_survey(plan.study, survey, survey_file(out, plan, survey))
         return
-    folder, machine = run_folder(out, job), machine | {"nproc": 1}
-    train(folder, plan.runs[job].values | machine, afresh)
-    faults = []  # a fault in one test's folder must not cost the run its other scores
-    for metric, untrained in evaluations(plan, job):
+    folder = run_folder(out, job)
+    if not runs.is_finished(folder) and any(folder.glob("eval/*.json")):
+        raise UserError(f"{folder} has scores but no backbone.pt: put that back, or delete the folder to train it anew")
+    values = plan.runs[job].values | machine | {"nproc": 1, "out": folder}
+    try:
+        pretrain.start(arguments(pretrain.make_parser(), values))
+    except Stale:
+        if not afresh:
+            raise
+        pretrain.start(arguments(pretrain.make_parser(), values | {"afresh": True}))
+
+
+def evaluate(folders: list[Path], metric: Metric, more: Values) -> None:
+    script, values = import_module(metric.script), metric.values | more | {"runs": folders, "name": metric.result}
+    try:
+        script.run(arguments(script.make_parser(), values))
+    except Stale:  # the study names its results itself, so one's weights, images or code have changed
+        if len(folders) == 1:
+            script.run(arguments(script.make_parser(), values | {"afresh": True}))
+        else:
+            for folder in folders:
+                evaluate([folder], metric, more)
+
+
+def score(inputs: Inputs, jobs: Sequence[str], machine: Values) -> None:
+    """The second half of jobs that `train` did with these inputs. Their runs share each pass over a test's images."""
+    out, plan = inputs.out, inputs.plan
+    shared: dict[str, tuple[Metric, bool, list[Path]]] = {}
+    for job in (job for job in jobs if job in plan.runs):
+        for metric, untrained in evaluations(plan, job):
+            key = repr((metric.result, metric.values, untrained))
+            shared.setdefault(key, (metric, untrained, []))[2].append(run_folder(out, job))
+    faults = []  # a fault in one test's folder must not cost a run its other scores
+    # Shape bias comes after the probe that it uses.
+    for metric, untrained, folders in sorted(shared.values(), key=lambda each: not each[0].is_accuracy):
         try:
-            evaluate(folder, metric, machine | {"untrained": untrained})
+            evaluate(folders, metric, machine | {"nproc": 1, "untrained": untrained})
         except (UserError, OSError) as error:
             faults.append(f"{metric.title}: {explain(error) or error}")
     if faults:
         raise UserError("; ".join(dict.fromkeys(faults)))
-
-
-def attempt(inputs: Inputs, job: str, machine: Values, afresh: bool) -> str | None:
-    """Do the job, and return why it failed if it did. The report shows that reason until the next attempt."""
-    out, plan = inputs.out, inputs.plan
-    if job not in plan.runs and not survey_of(plan, job):
-        raise UserError(f"the study in {out} has no job {job}: --list prints them")
-    failure_file(out, job).unlink(missing_ok=True)
-    try:
-        inputs.stamp(job)  # before the work, so that a change meanwhile is noticed next time
-        work(out, plan, job, machine, afresh)
+    for job in jobs:
         if not is_done(out, plan, job):
             raise UserError("it ended without writing all its results")
         write_text(inputs.record(job), inputs.with_outputs(job))
+
+
+def attempt(half: Callable[..., None], *args: Any) -> str | None:
+    """Call `train` or `score`, and return why it failed if it did."""
+    try:
+        half(*args)
         return None
     except (Stopped, Stale):
         raise
@@ -125,5 +138,13 @@ def attempt(inputs: Inputs, job: str, machine: Values, afresh: bool) -> str | No
             traceback.print_exc()
             reason = f"{type(error).__name__}: {error}"
     say(f"error: {reason}")
-    write_text(failure_file(out, job), reason)
     return reason
+
+
+def do_alone(inputs: Inputs, job: str, machine: Values, afresh: bool) -> bool:
+    """Whether the job succeeded. If not, the report shows the reason until the next attempt."""
+    if job not in inputs.plan.runs and not survey_of(inputs.plan, job):
+        raise UserError(f"the study in {inputs.out} has no job {job}: --list prints them")
+    if reason := attempt(train, inputs, job, machine, afresh) or attempt(score, inputs, [job], machine):
+        write_text(failure_file(inputs.out, job), reason)
+    return not reason

@@ -1,9 +1,13 @@
-"""Jobs side by side, each in the next worker that is free."""
+"""Jobs side by side, each in the next worker that is free.
+
+`train`, `score` and `estimate` run in the workers, so that the study's own process never loads torch or holds a GPU.
+"""
 
 import os
 import time
 from collections import deque
 from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -15,7 +19,7 @@ from study.plan import failure_file, log_file, read_plan
 from study.values import Values
 from study.workers import Worker, WorkerDied
 from visual_curricula.machine.disk import write_text
-from visual_curricula.machine.messages import say
+from visual_curricula.machine.messages import duration, say
 
 HEARTBEAT = 60.0  # seconds of silence before the running jobs' last lines are shown
 
@@ -25,55 +29,102 @@ def inputs_of(out: Path) -> Inputs:
     return Inputs(out, read_plan(out))
 
 
-def attempt_with_log(out: Path, job: str, machine: Values, afresh: bool) -> str | None:
-    """This runs in a worker, whose output goes to the job's log from here on."""
+def write_to_log(out: Path, job: str) -> None:
+    """A worker's output goes to the job's log from here on."""
     log_file(out, job).parent.mkdir(exist_ok=True)
     with log_file(out, job).open("a") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-    return jobs.attempt(inputs_of(out), job, machine, afresh)
+
+
+def train(out: Path, job: str, machine: Values, afresh: bool) -> str | None:
+    write_to_log(out, job)
+    return jobs.attempt(jobs.train, inputs_of(out), job, machine, afresh)
+
+
+def score(out: Path, together: list[str], machine: Values) -> str | None:
+    for job in together[1:]:
+        write_to_log(out, job)
+        say(f"it is scored together with other runs: see {log_file(out, together[0]).name}")
+    write_to_log(out, together[0])
+    return jobs.attempt(jobs.score, inputs_of(out), together, machine)
 
 
 def estimate(*args: Any) -> Any:
-    """This runs in a worker too, so that the study's own process never loads torch or holds a GPU."""
     from study.estimate import measure
 
     return measure(*args)
 
 
+@dataclass
+class Slot:
+    """A worker, and the jobs that it holds."""
+
+    worker: Worker
+    trained: list[str] = field(default_factory=list)  # by this worker, and not yet scored
+    current: list[str] = field(default_factory=list)  # the job that it is training, or those that it is scoring
+    is_scoring: bool = False
+    began: float = 0.0
+
+
 def run_jobs(
-    out: Path, todo: Sequence[str], environments: Sequence[dict[str, str]], machine: Values, afresh: bool
+    out: Path, todo: Sequence[str], environments: Sequence[dict[str, str]], machine: Values, afresh: bool, together: int
 ) -> Generator[tuple[str, str | None, float], None, None]:
-    """Yields each job as it ends, with its error if any and its seconds. A stale run stops them all."""
-    waiting, workers = deque(todo), [Worker(environment) for environment in environments[: len(todo)]]
-    busy: dict[Worker, tuple[str, float]] = {}
+    """Yields each job as it ends, with its error if any and its seconds. A stale run stops them all.
+
+    A worker trains up to `together` runs in turn, and then scores them at once.
+    """
+    waiting, slots = deque(todo), [Slot(Worker(environment)) for environment in environments[: len(todo)]]
+    seconds = dict.fromkeys(todo, 0.0)
     try:
-        while waiting or busy:
-            for worker in workers:
-                if waiting and worker not in busy:
-                    busy[worker] = waiting.popleft(), time.monotonic()
-                    worker.begin(attempt_with_log, out, busy[worker][0], machine, afresh)
-            ready = wait([worker.connection for worker in busy], HEARTBEAT)
-            if not ready:
-                for job, _ in busy.values():
-                    say(f"  {job}: {last_line(log_file(out, job))}")
-            for worker in [worker for worker in busy if worker.connection in ready]:
-                job, began = busy.pop(worker)
+        while waiting or any(slot.trained or slot.current for slot in slots):
+            for slot in (slot for slot in slots if not slot.current):
+                slot.began = time.monotonic()
+                if waiting and len(slot.trained) < together:
+                    slot.current, slot.is_scoring = [waiting.popleft()], False
+                    slot.worker.begin(train, out, slot.current[0], machine, afresh)
+                elif slot.trained:
+                    slot.current, slot.trained, slot.is_scoring = slot.trained, [], True
+                    slot.worker.begin(score, out, slot.current, machine)
+            for slot in next_to_end(out, [slot for slot in slots if slot.current]):
+                ended, slot.current = slot.current, []
+                for job in ended:
+                    seconds[job] += (time.monotonic() - slot.began) / len(ended)
                 try:
-                    error = worker.result()
+                    error = slot.worker.result()
                 except WorkerDied as death:
                     error = str(death)
-                    write_text(failure_file(out, job), error)
-                on_gpu = "CUDA_VISIBLE_DEVICES" in worker.environment  # whose state cannot be trusted after a failure
-                if error and (on_gpu or not worker.process.is_alive()):
-                    worker.close()
-                    workers[workers.index(worker)] = Worker(worker.environment)
-                yield job, error, time.monotonic() - began
+                on_gpu = "CUDA_VISIBLE_DEVICES" in slot.worker.environment  # its state is in doubt after a failure
+                if error and (on_gpu or not slot.worker.process.is_alive()):
+                    slot.worker.close()
+                    waiting.extendleft(reversed(slot.trained))  # the new worker must check them for itself
+                    slot.worker, slot.trained = Worker(slot.worker.environment), []
+
+                if error and len(ended) > 1:  # one run must not fail the others, so from now on each is scored alone
+                    together = 1
+                    waiting.extendleft(reversed(ended))
+                elif error:
+                    write_text(failure_file(out, ended[0]), error)
+                    yield ended[0], error, seconds[ended[0]]
+                elif slot.is_scoring:
+                    yield from ((job, None, seconds[job]) for job in ended)
+                else:
+                    slot.trained += ended
+                    if together > 1:
+                        say(f"  {ended[0]}: trained in {duration(seconds[ended[0]])}")
     finally:
-        for worker in busy:
-            worker.process.terminate()  # so that all save their checkpoints at the same time
-        for worker in workers:
-            worker.close()
+        for slot in (slot for slot in slots if slot.current):
+            slot.worker.process.terminate()  # so that all save their checkpoints at the same time
+        for slot in slots:
+            slot.worker.close()
+
+
+def next_to_end(out: Path, busy: list[Slot]) -> list[Slot]:
+    """Wait for those that end first. Meanwhile, show the last line of each one's log now and then."""
+    while not (ready := wait([slot.worker.connection for slot in busy], HEARTBEAT)):
+        for slot in busy:
+            say(f"  {slot.current[0]}: {last_line(log_file(out, slot.current[0]))}")
+    return [slot for slot in busy if slot.worker.connection in ready]
 
 
 def last_line(path: Path) -> str:
