@@ -58,7 +58,7 @@ def decide(finding: Finding, judgements: Sequence[stats.Judgement], margin: floa
 
 
 def _in_the_paper(finding: Finding, one: Comparison, name: str) -> Value | None:
-    """The same difference in the paper's tables. It gives shape bias as a figure only."""
+    """The same difference in the paper's tables. It gives shape bias as a figure only, and lacks a user's tests."""
     if name not in papers.IMAGE_METRICS:
         return None
     column, experiment = 1 + papers.IMAGE_METRICS.index(name), one.experiment
@@ -71,7 +71,8 @@ def _in_the_paper(finding: Finding, one: Comparison, name: str) -> Value | None:
 
 
 def _rows(results: Results, finding: Finding, comparisons: Sequence[Comparison], margin: float) -> Iterator[list[Cell]]:
-    names = {results.plan.metrics[name].title: name for name in finding.metrics}
+    own_tests = [f"test {name}" for name in results.plan.study.tests if finding.metrics == papers.IMAGE_METRICS]
+    names = {results.plan.metrics[name].title: name for name in (*own_tests, *finding.metrics)}
     groups: dict[tuple[str, str], list[Comparison]] = {}
     for one in comparisons:
         relevant = one.experiment.part in ("2", "3") and one.experiment.curriculum in finding.curricula

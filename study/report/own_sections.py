@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from study.comparisons import Comparison
-from study.experiments import ORDINARY, OWN, Experiment, Metric
+from study.experiments import ORDINARY, OWN, Condition, Experiment, Metric
 from study.report import charts, wording
 from study.report.charts import Figure, Interval, Panel
 from study.report.figures import seeds_line
@@ -14,22 +14,25 @@ from study.report.tables import Cell, Table, mean_of
 from study.results import Results, SeedValues
 
 
-def pair_text(first: str, second: str) -> str:
+def pair_text(first: Condition, second: Condition) -> str:
     """Short enough for a figure: the varied flags that both conditions share are named once, at the end."""
-    (role, *varied), (other_role, *other_varied) = first.split(", "), second.split(", ")
-    shared = [each for each in varied if each in other_varied]
+    shared = dict(each for each in first.varied.items() if each in second.varied.items())
     sides = [
-        ", ".join(each for each in side if each not in shared)
-        for side in ([role, *varied], [other_role, *other_varied])
+        replace(side, varied={flag: text for flag, text in side.varied.items() if flag not in shared}).label
+        for side in (first, second)
     ]
-    return " − ".join(sides) + "".join(f" ({each})" for each in shared)
+    return " − ".join(sides) + "".join(f" ({flag.replace('_', '-')} {text})" for flag, text in shared.items())
+
+
+def interval_of(one: Comparison, label: str) -> Interval:
+    test = one.judgement.test if one.judgement else None
+    return Interval(label, one.verdict, (test.difference, *test.interval()) if test else None)
 
 
 def differences_figure(name: str, title: str, comparisons: Sequence[Comparison], margin: float) -> Figure:
     groups: dict[tuple[str, str], list[Interval]] = {}
     for one in comparisons:
-        test = one.judgement.test if one.judgement else None
-        interval = Interval(pair_text(*one.pair), one.verdict, (test.difference, *test.interval()) if test else None)
+        interval = interval_of(one, pair_text(*(one.experiment.conditions[label] for label in one.pair)))
         groups.setdefault((wording.title(one.experiment), one.metric.title), []).append(interval)
     panels = [
         charts.intervals(runs, f"{metric}: difference in points", rows, margin)
@@ -44,15 +47,46 @@ def differences_figure(name: str, title: str, comparisons: Sequence[Comparison],
     return Figure(name, title, panels, notes)
 
 
+def controls_of(experiment: Experiment) -> Iterator[tuple[str, str, str]]:
+    """The labels of dev, of a control with its content in no order, and of ordinary training. One may be empty."""
+    for control, condition in experiment.conditions.items():
+        if condition.role in ("mixed", "shuffled"):
+            dev, ordinary = (experiment.counterpart(control, role) or "" for role in ("dev", ORDINARY))
+            yield dev, control, ordinary
+
+
+def order_and_content_figure(results: Results, found: Sequence[Comparison], margin: float) -> Figure:
+    """For the primary score, that test's corrupted images, and the measures of shape."""
+    groups: dict[tuple[int, str], list[Interval]] = {}
+    for one in found:
+        primary, metric = results.primary(one.experiment), one.metric
+        is_corrupted = primary and metric.result == primary.result and "mean" in metric.keys
+        if metric.is_accuracy and metric != primary and not is_corrupted:
+            continue
+        for dev, control, ordinary in controls_of(one.experiment):
+            if one.pair in (steps := [(dev, control), (control, ordinary)]):
+                pair = pair_text(*(one.experiment.conditions[label] for label in one.pair))
+                label = f"{wording.title(one.experiment)}: {pair}"
+                groups.setdefault((steps.index(one.pair), metric.title), []).append(interval_of(one, label))
+    panels = [
+        charts.intervals(f"{('Order', 'Content')[step]}: {metric}", "Difference in points", rows, margin)
+        for (step, metric), rows in sorted(groups.items(), key=lambda item: item[0][0])
+    ]
+    notes = [
+        "Order is dev less a control that has its content in no order, and content is that control less ordinary "
+        f"training. Each difference has its 95% interval, and the shaded band is {wording.margin_text(margin)}. "
+        "All but the primary score are exploratory."
+    ]
+    return Figure("order-or-content", "Order or content?", panels, notes)
+
+
 def order_and_content_table(results: Results, experiments: Sequence[Experiment], found: Sequence[Comparison]) -> Table:
     rows: list[list[Cell]] = []
     for experiment in experiments:
         verdicts = {(one.metric.title, one.pair): verdict_cell(one) for one in found if one.experiment is experiment}
-        controls = [label for label, each in experiment.conditions.items() if each.role in ("mixed", "shuffled")]
         for metric in results.plan.metrics_named(experiment.metrics):
             scores = results.scores(experiment, metric)
-            for control in controls:
-                dev, ordinary = (experiment.counterpart(control, role) or "" for role in ("dev", ORDINARY))
+            for dev, control, ordinary in controls_of(experiment):
                 order, content = (verdicts.get((metric.title, pair)) for pair in ((dev, control), (control, ordinary)))
                 means = [mean_of(scores.get(label)) for label in (dev, control, ordinary)]
                 rows.append([wording.title(experiment), metric.title, order, content, control, *means])
@@ -146,7 +180,9 @@ def robustness_items(results: Results) -> Iterator[Table | Figure]:
         return
     notes = [f"The probe is fitted on clear images. {wording.BANDS}"]
     yield Figure("robustness", "Robustness by strength", [strength_panel(results, *pair) for pair in tested], notes)
-    families, rows = ("noise", "blur", "weather", "digital"), list[list[Cell]]()
+    stored = [score.get("robustness", {}) for run in results.runs.values() for score in run.scores.values() if score]
+    families = list(dict.fromkeys(family for each in stored for family in each.get("families", ())))
+    rows: list[list[Cell]] = []
     for experiment, metric in (pair for pair in tested if "mean" in pair[1].keys):
         columns = [
             results.scores(experiment, replace(metric, keys=["robustness", "families", each])) for each in families
@@ -162,6 +198,8 @@ def own_experiments(results: Results, found: Sequence[Comparison], margin: float
         return
     found = [one for one in found if one.experiment.part == OWN]
     primary = [one for one in found if one.metric == results.primary(one.experiment)]
+    if (figure := order_and_content_figure(results, found, margin)).panels:
+        yield figure
     if primary:
         yield differences_figure("differences", "Differences in the primary score", primary, margin)
     if others := [one for one in found if one.metric != results.primary(one.experiment)]:

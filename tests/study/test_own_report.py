@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import pytest
@@ -11,7 +12,7 @@ from made_up import NASTY, change, fabricate, made_up_runs_count_as_checked, res
 
 import curricula
 from study import plan
-from study.experiments import Choice, Study
+from study.experiments import Choice, Condition, Study
 from study.report import charts, figures
 from study.report.own_sections import pair_text
 from study.report.page import write_report
@@ -67,6 +68,19 @@ def test_order_and_content_are_the_two_steps_from_ordinary_training_to_dev(tmp_p
     assert (row["Order"], row["Content"], row["Ordinary (%)"]) == ("equivalent (-0.10)", "better (+5.10)", "50.0")
 
 
+def test_the_figure_of_order_or_content_has_the_primary_test_clear_and_corrupted(tmp_path):
+    write_report(fabricate(tmp_path, own(), score, replace(STUDY, robustness=True)))
+    texts = list(ElementTree.parse(tmp_path / "figures/order-or-content.svg").getroot().itertext())
+    titles = [text for text in texts if text.startswith(("Order:", "Content:"))]
+    assert titles == ["Order: pets", "Order: pets, corrupted", "Content: pets", "Content: pets, corrupted"]
+    rows = [pair for pair in pairwise(texts) if pair[0].startswith("SimCLR")]
+    order, content = (
+        ("SimCLR, colour: dev − mixed", "-0.1, equivalent"),
+        ("SimCLR, colour: mixed − ordinary", "+5.1, better"),
+    )
+    assert rows == [order, order, content, content]
+
+
 def test_the_primary_score_can_be_a_factors_mean_over_its_strengths(tmp_path):
     fabricate(tmp_path, own(["dev"]), score, replace(STUDY, robustness=True))
     assert "on cars, under blur over 3 seeds. Mean scores (%): dev 49.0;" in answer(tmp_path, primary="cars:blur")
@@ -109,8 +123,12 @@ def test_a_sweep_of_windows_is_drawn_against_their_onsets(tmp_path):
 
 
 def test_a_pairs_label_names_once_what_both_conditions_share():
-    assert pair_text("dev", "ordinary") == "dev − ordinary"
-    assert pair_text("early, epochs 9, window 0 1", "ordinary, epochs 9") == "early, window 0 1 − ordinary (epochs 9)"
+    assert pair_text(Condition("dev"), Condition("ordinary")) == "dev − ordinary"
+    early, ordinary = (
+        Condition("early", {}, {"data": "a, b", "window": "0 1"}),
+        Condition("ordinary", {}, {"data": "a, b"}),
+    )
+    assert pair_text(early, ordinary) == "early, window 0 1 − ordinary (data a, b)"
 
 
 def test_a_sweep_shows_a_condition_that_has_only_one_of_its_values(tmp_path):

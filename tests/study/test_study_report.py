@@ -11,7 +11,7 @@ import pytest
 from made_up import NASTY, change, fabricate, made_up_runs_count_as_checked, rows, usual_line  # noqa: F401
 
 from study import plan
-from study.experiments import Choice
+from study.experiments import Choice, Study
 from study.report import charts, page, published, tables
 from study.report.page import write_report
 from study.report.paper_tables import convergence, stage_drop
@@ -249,6 +249,18 @@ YES, NO, OPEN = "agrees", "disagrees", "cannot decide"
 )
 def test_a_finding_needs_a_gain_shown_or_ruled_out(tmp_path, levels, spread, expected):
     assert verdicts_on_findings(tmp_path, levels, spread) == expected
+
+
+def test_the_findings_on_accuracy_are_also_judged_on_a_test_of_ones_own(tmp_path):
+    def score(settings, name, epoch):
+        return 50 + settings["seed"] / 100 + 10 * (name == "test-pets" and settings["mode"] == "dev")
+
+    fabricate(tmp_path, Choice(3, ["3"], ["moco"]), score, Study("smoke", tests={"pets": "/pets"}, paired=False))
+    on_pets = [
+        (row["Finding"][0], row["Ours"], row["Paper: difference"]) for row in rows(tmp_path, "findings", Metric="pets")
+    ]
+    assert on_pets == [("2", NO, ""), ("4", NO, "")]
+    assert {row["Ours"] for row in rows(tmp_path, "findings", Metric="House objects")} == {YES}
 
 
 def test_one_seed_decides_no_finding(tmp_path):
