@@ -57,6 +57,15 @@ def test_one_unsplit_folder_is_refused_until_its_test_third_is_held_out(tmp_path
     assert call_script(linear_eval, "run --data photos")[0]["overlap"]["pretraining"] == 0
 
 
+def test_only_a_runs_own_weights_take_its_record_of_what_was_seen(tmp_path):
+    save_photos(tmp_path / "photos", {"train": 8, "val": 4})
+    train("--data photos")
+    shutil.copy("run/backbone.pt", "run/downloaded.pt")
+    for name, copies in (("backbone", 0), ("downloaded", None)):
+        flags = f"--pretrained run/{name}.pt --arch small --image-size 32 --preset smoke --data photos --out {name}"
+        assert call_script(linear_eval, flags)[0]["overlap"]["pretraining"] == copies
+
+
 def test_a_study_refuses_copied_test_images_before_it_trains(tmp_path):
     save_photos(tmp_path / "photos", {"train": 8, "val": 4})
     shutil.copytree(tmp_path / "photos/val", tmp_path / "frames")

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from conftest import call_script, save_image, save_photos, scene
+from conftest import call_script, save_image, save_photos, scene, settings
 
 import curricula
 import presets
 import pretrain
 from curricula import CURRICULA, Setting
 from visual_curricula.machine.messages import UserError
+from visual_curricula.preflight.checks import check_files
+from visual_curricula.readers.folders import Listing
 
 
 @pytest.fixture
@@ -137,3 +139,11 @@ def test_a_key_of_a_recipe_that_nothing_reads_is_refused(key, film, refused, mon
 
 def test_only_the_quick_probe_refits_norms():
     assert [name for name, protocol in presets.PROTOCOLS.items() if protocol.refit_norms] == ["quick"]
+
+
+def test_edge_ratios_beside_videos_are_refused_by_a_run_that_would_measure_its_own(tmp_path):
+    (tmp_path / "edges.csv").write_text("file,edge_ratio\na.mp4,0.1\n")
+    videos, ordinary, ranked = Listing(tmp_path, ["a.mp4"], videos=True), settings(), settings(curriculum="complexity")
+    check_files(ordinary, videos, curricula.developmental(ordinary), has_ages=False, vouched_film=False)
+    with pytest.raises(UserError, match=r"edges\.csv would not be read"):
+        check_files(ranked, videos, curricula.developmental(ranked), has_ages=False, vouched_film=False)

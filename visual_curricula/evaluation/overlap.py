@@ -12,6 +12,7 @@ from visual_curricula.readers.benchmark_layouts import CIFAR_RECORD
 from visual_curricula.readers.contents import file_keys, pixels_key
 from visual_curricula.readers.examples import Examples, LabelledSet
 from visual_curricula.readers.folders import VIDEOS, Listing
+from visual_curricula.runfolder.runs import run_of_weights
 
 MOST_COPIES = 0.01  # the share of a test set that may be copies: real sets have a few
 
@@ -46,8 +47,8 @@ def seen_in_pretraining(saved: SavedEncoder, keys: np.ndarray) -> np.ndarray | N
     """(n,) bool, or None where nobody recorded what the encoder was trained on."""
     if saved.weights is None:
         return np.zeros(len(keys), bool)
-    record = next((path for folder in saved.weights.parents[:2] if (path := folder / "seen.npy").exists()), None)
-    return np.isin(keys[:, 1], np.load(record)) if record else None
+    run = saved.folder if saved.run_format else run_of_weights(saved.weights)
+    return np.isin(keys[:, 1], np.load(run / "seen.npy")) if run and (run / "seen.npy").exists() else None
 
 
 def check_overlap(

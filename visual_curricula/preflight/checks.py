@@ -15,8 +15,8 @@ from visual_curricula.machine.messages import UserError, say
 from visual_curricula.machine.threads import cores, in_order
 from visual_curricula.preflight.traces import evenly, in_training_only
 from visual_curricula.readers.ages import require_clear_ages
-from visual_curricula.readers.folders import Listing
-from visual_curricula.readers.frames import HALVES, Frames
+from visual_curricula.readers.folders import Listing, find
+from visual_curricula.readers.frames import HALVES, Frames, needs_of
 from visual_curricula.readers.images import read_image
 from visual_curricula.runfolder.settings import Config
 from visual_curricula.views.factors import pixel_factors
@@ -31,6 +31,11 @@ def check_files(cfg: Config, listing: Listing, curriculum: list[Any], has_ages: 
     """What can be told before the data is decoded. `curriculum` has a Setting for each epoch, in dev's order."""
     if not has_ages and any(setting.subset not in ("all", *HALVES) for setting in curriculum):
         require_clear_ages(listing.root, listing.recordings()[0])
+    if listing.videos and needs_of(cfg, curriculum).edges and (table := find(listing.root, "edges.csv")):
+        raise UserError(
+            f"{table} would not be read, since the frames of videos have no names to give ratios to: remove it, and "
+            "they are measured. To rank whole videos by numbers of your own, use --scores"
+        )
     if cfg.complexity_by == "motion" and not listing.videos:
         require_film(listing, "--complexity-by motion", vouched_film)
     changes_speed = any(setting.speed != 1 for setting in curriculum)

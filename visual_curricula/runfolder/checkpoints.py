@@ -17,6 +17,7 @@ from visual_curricula.machine.disk import read_json, replacing
 from visual_curricula.machine.messages import UserError
 from visual_curricula.nets.weights import find_encoder, named_tensors
 from visual_curricula.readers.containers import real_kind
+from visual_curricula.runfolder.runs import run_of_weights
 
 SAFETENSORS_TYPES = {
     "F64": torch.float64,
@@ -146,11 +147,8 @@ def _inside_file(state: Any) -> Any:
 
 def _beside_file(path: Path) -> tuple[Path, Any]:
     """(a config.json, its part with the mean and deviation): a run's, or else timm's."""
-    target = path.resolve()
-    is_kept = target.match("encoders/epoch-*.pt")
-    config = (target.parent.parent if is_kept else target.parent) / "config.json"
-    if (is_kept or target.name == "backbone.pt") and "augment" in (settings := _settings(config)):
-        return config, settings["augment"]
+    if (run := run_of_weights(path)) and "augment" in (settings := _settings(run / "config.json")):
+        return run / "config.json", settings["augment"]
     config = path.with_name("config.json")  # not resolved: Hugging Face's cache keeps each file behind a link
     settings = _settings(config)
     settings = settings.get("pretrained_cfg", settings if "architecture" in settings else {})

@@ -163,6 +163,14 @@ def kept_encoder(run: Path, epoch: int) -> Path:
     return run / "encoders" / f"epoch-{epoch:04d}.pt"
 
 
+def run_of_weights(weights: Path) -> Path | None:
+    """The folder of the run that wrote a file, if the file has such a name. Any other may only have been put there."""
+    path = weights.resolve()
+    if path.match("encoders/epoch-*.pt"):
+        return path.parent.parent
+    return path.parent if path.name in ("backbone.pt", "checkpoint.pt") else None
+
+
 def say_how_it_went(run: Path) -> None:
     """For people: the first and the last epoch, where the files are, and what to do next."""
     saved, log = read_config(run), read_log(run)
