@@ -9,15 +9,13 @@ Each measurement has a process of its own. A row gives the medians of its repeat
 
 import json
 import os
-import subprocess
-import sys
 from importlib.util import find_spec
-from pathlib import Path
 from statistics import mean, median, stdev
 from typing import Any
 
+from benchmarks.child import run_python
 from visual_curricula import flags
-from visual_curricula.machine.messages import UserError, exit_with, report, say
+from visual_curricula.machine.messages import exit_with, report, say
 from visual_curricula.machine.threads import cores
 
 ROWS = {  # unit, and the ratio aimed at
@@ -46,17 +44,8 @@ print(json.dumps(getattr(importlib.import_module("benchmarks." + side), name)(wo
 Side = tuple[str, dict[str, Any]]  # a function of ours.py or peers.py, as module.name, and its options
 
 
-def python(code: str, *args: str) -> str:
-    done = subprocess.run(
-        [sys.executable, "-c", code, *args], cwd=Path(__file__).parent.parent, capture_output=True, text=True
-    )
-    if done.returncode:
-        raise UserError(f"the measurement {' '.join(args)} failed:\n{done.stderr[-2000:]}")
-    return done.stdout.splitlines()[-1]
-
-
 def measure(row: str, function: str, options: dict[str, Any]) -> dict[str, Any]:
-    result = json.loads(python(MEASURE, json.dumps([row, *function.split("."), options])))
+    result = json.loads(run_python("-c", MEASURE, json.dumps([row, *function.split("."), options])).lines[-1])
     say(f"  {row}: {function} {options or ''} {result['rate']:.4g}")
     return result
 

@@ -10,7 +10,7 @@ DIR has train/ and val/. To compare with another commit, give its checkout as --
 """
 
 from collections.abc import Callable, Sequence
-from itertools import combinations, count, groupby
+from itertools import combinations, groupby
 from math import sqrt
 from pathlib import Path
 from statistics import correlation, fmean, median, stdev, variance
@@ -20,10 +20,11 @@ import numpy as np
 
 import house
 import presets
-from benchmarks.runs import ROOT, Run, Runner
+from benchmarks.child import ROOT
+from benchmarks.runs import Run, Runner
 from study.experiments import FIVE_MODES
 from study.report import charts
-from study.stats import ALPHA, POWER, paired, t_critical
+from study.stats import ALPHA, Difference, paired, seeds_needed
 from visual_curricula import flags
 from visual_curricula.machine.disk import write_text
 from visual_curricula.machine.messages import UserError, exit_with, report
@@ -138,13 +139,9 @@ def stalls(runner: Runner, photos: Path | None, seeds: range) -> list[Row]:
     return [{"lowest": min(top1), "highest": max(top1), "SD": stdev(top1), "highest loss / chance": worst_loss}]
 
 
-def seeds_for_one_point(spread: float) -> int:
+def seeds_for_one_point(spread: float) -> int | None:
     """For each of two modes, so that a t test finds a true difference of one point with the study's power."""
-
-    def least_found(n: int) -> float:
-        return (t_critical(ALPHA / 2, 2 * n - 2) + t_critical(1 - POWER, 2 * n - 2)) * spread * sqrt(2 / n)
-
-    return next(n for n in count(2) if least_found(n) <= 1)
+    return seeds_needed(Difference(1, (spread**2, spread**2), (1, 1)), margin=0, alpha=ALPHA)
 
 
 def cost(runner: Runner, photos: Path, seeds: range) -> list[Row]:
@@ -160,7 +157,7 @@ def cost(runner: Runner, photos: Path, seeds: range) -> list[Row]:
         minutes = median(each["seconds"] for results in by_mode for each in results) / 60
         needed = seeds_for_one_point(spread)
         rows.append({"data": name, "dev": fmean(dev), "anti": fmean(anti), "SD": spread, "minutes a run": minutes})
-        rows[-1] |= {"seeds needed": needed, "core-minutes": 2 * needed * minutes}
+        rows[-1] |= {"seeds needed": needed, "core-minutes": needed and 2 * needed * minutes}
     return rows
 
 

@@ -22,7 +22,6 @@ from benchmarks import corruptions as corruption_timing
 from benchmarks.work import Work
 from curricula import Setting, with_stages
 from visual_curricula.machine import hardware
-from visual_curricula.machine.disk import cache_root
 from visual_curricula.machine.gpus import why_not_compile
 from visual_curricula.readers import frames
 from visual_curricula.runfolder import runs
@@ -89,7 +88,7 @@ def videomae(work: Work) -> dict[str, float]:
 
 def demo_run(work: Work, seed: int) -> Path:
     """The work's learner at the demo preset, trained once and kept in the cache."""
-    run = cache_root() / "benchmarks" / f"{work.cfg.learner}-{work.data.name if work.data else 'house'}-{seed}"
+    run = work.kept_run("ours", seed)
     results_of(
         pretrain, "--learner", work.cfg.learner, "--preset", "demo", "--seed", seed, "--out", run, *data_flags(work)
     )

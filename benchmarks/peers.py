@@ -28,7 +28,6 @@ from linear_eval import learning_rate
 from presets import MOCO_V2, PROTOCOLS
 from pretrain import make_optimizer
 from visual_curricula.machine import hardware
-from visual_curricula.machine.disk import cache_root
 from visual_curricula.nets.encoders import initial_encoder
 from visual_curricula.readers.folders import scan
 from visual_curricula.runfolder import checkpoints
@@ -178,9 +177,7 @@ def train(work: Work, lightly: bool = True, tuned: bool = True, workers: int = 0
 
 def quality(work: Work, seed: int) -> dict[str, float]:
     """The demo recipe, trained by lightly once and kept in the cache, under our probe."""
-    folder = (
-        cache_root() / "benchmarks" / f"lightly-{work.cfg.learner}-{work.data.name if work.data else 'house'}-{seed}"
-    )
+    folder = work.kept_run("lightly", seed)
     if not (folder / "weights.pt").exists():
         encoder, width = initial_encoder(replace(work.cfg, seed=seed))
         for _ in islice(STEPS[work.cfg.learner](work, encoder, width, True, True, 0), work.cfg.steps):

@@ -1,22 +1,17 @@
 """Demo runs for the measures of answers: trained and scored by the scripts themselves, one a core, and kept."""
 
 import json
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.child import ROOT, run_python
 from visual_curricula.machine.digests import digest
 from visual_curricula.machine.disk import read_json, write_json
 from visual_curricula.machine.messages import UserError, say
 from visual_curricula.machine.threads import cores, in_order
 from visual_curricula.runfolder.identity import source_digest
-
-ROOT = Path(__file__).resolve().parent.parent
 
 
 @dataclass(frozen=True)
@@ -35,17 +30,8 @@ class Runner:
 
     def script(self, name: str, *args: object) -> dict[str, Any]:
         """The script's last result, with the `seconds` of CPU time that its process took."""
-        command = [sys.executable, f"{name}.py", *map(str, args), "--device", "cpu"]
-        environment = os.environ | {"OMP_NUM_THREADS": "1"}
-        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-            process = subprocess.Popen(command, cwd=self.code, env=environment, stdout=out, stderr=errors)
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = status
-            out.seek(0)
-            errors.seek(0)
-            if status:
-                raise UserError(f"{' '.join(command[1:])} failed:\n{errors.read()[-2000:]}")
-            return json.loads(out.readlines()[-1]) | {"seconds": usage.ru_utime + usage.ru_stime}
+        done = run_python(f"{name}.py", *args, "--device", "cpu", folder=self.code, OMP_NUM_THREADS="1")
+        return json.loads(done.lines[-1]) | {"seconds": done.cpu_seconds}
 
     def kept(self, record: Path, name: str, *args: object) -> dict[str, Any]:
         if not record.exists():

@@ -11,6 +11,7 @@ from PIL import Image
 
 import house
 import presets
+from visual_curricula.machine.digests import digest
 from visual_curricula.machine.disk import cache_root, locked, replacing
 from visual_curricula.machine.hardware import gpu_count
 from visual_curricula.machine.threads import cores
@@ -44,6 +45,10 @@ class Work:
                 with replacing(folder / "poses.csv") as file:
                     file.write((walk / "poses.csv").read_bytes().replace(b".png", b".jpg"))
         return folder
+
+    def kept_run(self, trainer: str, seed: int) -> Path:
+        """Where the cache keeps an encoder that was trained on this work. Other data or settings get another."""
+        return cache_root() / "benchmarks" / f"{trainer}-{digest((self.cfg, self.folder()))}-{seed}"
 
     def rate(self, steps: Iterable[Any]) -> float:
         """Samples a second over the timed steps of an endless iterable."""
