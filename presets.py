@@ -166,6 +166,11 @@ def own_settings() -> dict[str, Any]:
     }
 
 
+def setting_flags() -> list[str]:
+    """The names of the flags that `resolve` takes."""
+    return [*FIELDS, *own_settings(), *AUGMENT_FLAGS, "steps_per_stage"]
+
+
 def is_video(learner: str) -> bool:
     return PAPER[learner]["sample"] in VIDEO_SAMPLES
 

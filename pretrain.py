@@ -24,7 +24,7 @@ from visual_curricula import flags
 from visual_curricula.flags import ranged
 from visual_curricula.machine.messages import Stopped, UserError, exit_with, report, say, say_left_out
 from visual_curricula.runfolder import naming, runs
-from visual_curricula.runfolder.settings import FIELDS, Config
+from visual_curricula.runfolder.settings import Config
 
 if TYPE_CHECKING:
     import torch
@@ -337,8 +337,7 @@ def planned_settings(args: argparse.Namespace, earlier: dict[str, Any] | None = 
         import house
 
         lightings, has_between = list(house.LIGHTINGS), True
-    names = [*FIELDS, *presets.own_settings(), *presets.AUGMENT_FLAGS, "steps_per_stage"]
-    typed = {name: value for name in names if (value := getattr(args, name, None)) is not None}
+    typed = {name: value for name in presets.setting_flags() if (value := getattr(args, name, None)) is not None}
     chosen: dict[str, Any] = {"preset": "paper" if args.data else "demo"} | (earlier or {}) | typed
     cfg = curricula.with_stages(presets.resolve(**chosen), lightings, has_between, args.aug_blur is not None)
     needs_film = any(

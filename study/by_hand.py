@@ -21,7 +21,7 @@ from study.experiments import (
 )
 from study.metrics import further_metrics, stimulus_metrics
 from study.plan import Plan, PlannedRun, factors_set
-from study.results import Results, Run, Versions, read_run, read_score
+from study.results import Results, Run, Versions, flattened, read_run, read_score
 from visual_curricula.machine.messages import UserError, say
 from visual_curricula.runfolder import runs
 from visual_curricula.runfolder.settings import plain
@@ -39,10 +39,8 @@ class FoundRun:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Each part of the augmentation is a setting of its own."""
-        whole = self.planned.settings | {"pattern": self.planned.values["pattern"]}
-        parts = {f"augment.{name}": value for name, value in whole.pop("augment").items()}
-        return {name: value for name, value in (whole | parts).items() if name not in NEVER_VARIED}
+        settings = flattened(self.planned.settings | {"pattern": self.planned.values["pattern"]})
+        return {name: value for name, value in settings.items() if name not in NEVER_VARIED}
 
 
 def run_folders(out: Path) -> list[Path]:

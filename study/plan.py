@@ -30,7 +30,7 @@ from visual_curricula.machine.disk import read_json, write_json
 from visual_curricula.machine.messages import UserError
 from visual_curricula.runfolder import runs
 from visual_curricula.runfolder.identity import Stale
-from visual_curricula.runfolder.settings import FIELDS, Config, differences, plain
+from visual_curricula.runfolder.settings import Config, differences, plain
 
 FORMAT = 3
 FILE = "study.json"
@@ -196,7 +196,7 @@ def make_plan(study: Study, choice: Choice, before: Plan | None = None) -> tuple
 
 def beside_settings(values: Values) -> Values:
     """The values that decide a run and leave no mark in its settings, such as its data's folder and pattern."""
-    marked = {*FIELDS, *presets.own_settings(), *presets.AUGMENT_FLAGS, "steps_per_stage"}
+    marked = presets.setting_flags()
     return {name: value for name, value in values.items() if name not in marked and value is not None}
 
 

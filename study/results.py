@@ -152,6 +152,12 @@ def unlike(first: SeedValues, second: SeedValues) -> list[str]:
 Measure = Callable[[Run, bool], tuple[float | str, Facts]]  # of a run or its untrained encoder: a number, or why none
 
 
+def flattened(settings: dict[str, Any]) -> dict[str, Any]:
+    """With each part of the augmentation as a setting of its own, such as augment.blur_p."""
+    others = {name: value for name, value in settings.items() if name != "augment"}
+    return others | {f"augment.{part}": value for part, value in settings["augment"].items()}
+
+
 def joined(*notes: str) -> str:
     return ", ".join(filter(None, notes))
 
@@ -178,8 +184,9 @@ class Results:
         for name in (condition.runs[0] for condition in conditions):
             planned = self.plan.runs[name].settings
             settings = {setting: self.runs[name].facts.get(setting, value) for setting, value in planned.items()}
-            augment = {f"augment.{part}": value for part, value in settings.pop("augment").items()}
-            sides.append(settings if any(flag.startswith("aug_") for flag in varied) else settings | augment)
+            if any(flag.startswith("aug_") for flag in varied):
+                settings["augment"] = {}
+            sides.append(flattened(settings))
         ignored = {"seed", "classes", *varied, *DIET, *ORDERING}
         names = [
             name for name in differences(*sides) if name not in ignored and None not in (sides[0][name], sides[1][name])

@@ -15,6 +15,7 @@ from conftest import ROOT, command, run_script, same_weights, weights
 
 import pretrain
 from visual_curricula.machine.messages import Stopped, exit_with
+from visual_curricula.nets.encoders import initial_encoder
 from visual_curricula.runfolder import runs
 
 
@@ -50,14 +51,17 @@ LEARNERS = {
 
 
 def brief(learner):
-    return f"--learner {learner} --epochs 4 --optimizer sgd --lr 0.003 {LEARNERS[learner]}"
+    """MoCo has Muon, and a test of its own."""
+    optimizer = "muon" if learner == "moco" else "sgd"
+    return f"--learner {learner} --epochs 4 --optimizer {optimizer} --lr 0.003 {LEARNERS.get(learner, '')}"
 
 
 @pytest.fixture(scope="module")
 def by_two(film, tmp_path_factory):
     """All the two-process jobs run at once, so none may take another's port."""
     root = tmp_path_factory.mktemp("two")
-    jobs = [start(*command("pretrain.py", *flags(root / name, film, brief(name)), "--nproc", 2)) for name in LEARNERS]
+    names = [*LEARNERS, "moco"]
+    jobs = [start(*command("pretrain.py", *flags(root / name, film, brief(name)), "--nproc", 2)) for name in names]
     errors = [job.communicate(timeout=300)[1] for job in jobs]
     assert [job.returncode for job in jobs] == [0] * len(jobs), errors
     assert not any("Warning" in text for text in errors), errors
@@ -71,6 +75,15 @@ def test_one_process_and_two_give_the_same_losses_and_encoder(learner, film, by_
         for name in ("loss", "sharpness", "feature_std"):
             assert two[name] == pytest.approx(one[name], rel=1e-3)
     torch.testing.assert_close(weights(tmp_path / "one"), weights(by_two / learner), rtol=1e-2, atol=5e-4)
+
+
+def test_muon_moves_each_layer_alike_in_one_process_and_in_two(film, by_two, tmp_path):
+    """Muon magnifies rounding in a gradient's weakest directions, so whole layers are compared, not single weights."""
+    pretrain.main(flags(tmp_path / "one", film, brief("moco")))
+    first = initial_encoder(runs.settings_of(tmp_path / "one"))[0].state_dict()
+    one, two = weights(tmp_path / "one"), weights(by_two / "moco")
+    gaps = [(one[name] - two[name]).norm() / (one[name] - first[name]).norm() for name in one if one[name].dim() > 1]
+    assert len(gaps) == 5 and max(gaps) < 0.05
 
 
 def listening_addresses(session):
