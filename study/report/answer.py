@@ -101,6 +101,16 @@ def order_and_content(experiment: Experiment, comparisons: Sequence[Comparison])
     return [f"So {', and '.join(parts)}."] if parts else []
 
 
+def mixed_as_a_cue(results: Results, experiment: Experiment) -> list[str]:
+    is_contrastive = "moco_t" in results.planned(experiment).settings  # its loss has a temperature
+    if not is_contrastive or all(each.role != "mixed" for each in experiment.conditions.values()):
+        return []
+    return [
+        "Under mixed, a contrastive learner can match a sample's views by the setting that they share. "
+        "That can pass for an effect of order, so check any such effect against shuffled."
+    ]
+
+
 def beyond_the_diet(results: Results, experiment: Experiment) -> list[str]:
     """Where compared conditions differ in a setting that nobody asked to differ."""
     found: dict[str, str] = {}
@@ -133,15 +143,15 @@ def about_experiment(results: Results, experiment: Experiment, found: Sequence[C
         reasons = listed(list(dict.fromkeys(each.note for each in scores.values())))
         return [f"{subject} has no scores on {metric.title} yet: {reasons}."]
     seeds = seed_count([len(scores[label].values) for label in trained])
-    ranking = [
-        f"{name(label)} {means[label]:.1f}" for label in (*trained, *(each for each in means if each not in trained))
-    ]
+    ranked = [*trained, *(each for each in means if each not in trained)]
+    ranking = [f"{name(label)} {means[label]:.1f}" for label in ranked if label not in experiment.repeats()]
     comparisons = [one for one in found if one.experiment is experiment and one.metric == metric]
     sentences = [
         f"{subject}, scored on {metric.title} over {seeds}.",
         f"Mean scores (%): {'; '.join(ranking)}.",
         *verdict_sentences(comparisons, margin),
         *order_and_content(experiment, comparisons),
+        *mixed_as_a_cue(results, experiment),
         *(f"The runs of {name(label)} are those of {name(first)}." for label, first in experiment.repeats().items()),
         *beyond_the_diet(results, experiment),
     ]

@@ -58,7 +58,7 @@ def controls_of(experiment: Experiment) -> Iterator[tuple[str, str, str]]:
 def order_and_content_figure(results: Results, found: Sequence[Comparison], margin: float) -> Figure:
     """For the primary score, that test's corrupted images, and the measures of shape."""
     groups: dict[tuple[int, str], list[Interval]] = {}
-    for one in found:
+    for one in sorted(found, key=lambda one: not one.metric.is_accuracy):
         primary, metric = results.primary(one.experiment), one.metric
         is_corrupted = primary and metric.result == primary.result and "mean" in metric.keys
         if metric.is_accuracy and metric != primary and not is_corrupted:
@@ -75,7 +75,8 @@ def order_and_content_figure(results: Results, found: Sequence[Comparison], marg
     notes = [
         "Order is dev less a control that has its content in no order, and content is that control less ordinary "
         f"training. Each difference has its 95% interval, and the shaded band is {wording.margin_text(margin)}. "
-        "All but the primary score are exploratory."
+        "A verdict is corrected for its experiment's other comparisons, so an interval that misses 0 may still be "
+        "undecided. All but the primary score are exploratory."
     ]
     return Figure("order-or-content", "Order or content?", panels, notes)
 

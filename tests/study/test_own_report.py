@@ -52,6 +52,22 @@ def test_the_report_opens_with_who_won_what_is_equivalent_and_what_is_undecided(
     assert "not the choice of test images" in page and "paired by seed" in (tmp_path / "methods.txt").read_text()
 
 
+@pytest.mark.parametrize(
+    ("learner", "control", "is_said"),
+    [("simclr", "mixed", True), ("simclr", "shuffled", False), ("mae", "mixed", False)],
+)
+def test_the_answer_says_where_mixed_gives_a_learner_a_cue(tmp_path, learner, control, is_said):
+    choice = replace(own(["dev", control]), learners=[learner])
+    text = answer(fabricate(tmp_path, choice, lambda settings, *_: 50 + settings["seed"], STUDY))
+    assert ("by the setting that they share" in text) == is_said
+
+
+def test_a_condition_with_the_runs_of_another_is_ranked_once(tmp_path):
+    text = answer(fabricate(tmp_path, own(["dev", "late"], "blur"), lambda settings, *_: 50 + settings["seed"], STUDY))
+    assert "Mean scores (%): ordinary training 51.0; dev 51.0; untrained 51.0." in text
+    assert "The runs of late are those of ordinary training." in text
+
+
 def test_a_loser_is_named_second_with_a_positive_interval(tmp_path):
     fabricate(tmp_path, own(["dev"]), lambda *args: 100 - score(*args), STUDY)
     assert "Ordinary training beat dev by 5.0 points (95% interval 4.8 to 5.2)" in answer(tmp_path)
