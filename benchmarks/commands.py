@@ -28,7 +28,7 @@ COMMANDS = {  # in order: some use what the one before has left. {n} is 1 or 10
         f"{ON_FRAMES} --out {{out}}/dry --curriculum dvd --dry-run",
         *(
             f"{ON_FRAMES} --out {{out}}/{i} --curriculum complexity --complexity-by {measure}"
-            for i, measure in enumerate(["edges", "detail", "motion", "clutter --scores {in}/table.csv"])
+            for i, measure in enumerate(["edges", "detail", "motion --film", "clutter --scores {in}/table.csv"])
         ),
         f"{ON_FRAMES} --out {{out}}/ages --curriculum age --ages {{in}}/table.csv",
     ],
