@@ -2,8 +2,6 @@
 
 import argparse
 import math
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +11,7 @@ from torch import nn
 
 import linear_eval
 from benchmarks import ours, peers
+from benchmarks.child import run_python
 from benchmarks.work import Work
 from presets import PROTOCOLS
 from visual_curricula.evaluation import probes
@@ -31,9 +30,7 @@ def our_run(work: Work) -> dict[str, float]:
     """The seconds are of the whole command, with its start and its checks."""
     with tempfile.TemporaryDirectory() as run:
         flags = ["--learner", "simclr", "--preset", "demo", "--seed", "1", "--device", "cpu", "--out", run]
-        started = time.perf_counter()
-        subprocess.run([sys.executable, "pretrain.py", *flags, "--data", work.folder()], check=True)
-        seconds = time.perf_counter() - started
+        seconds = run_python("pretrain.py", *flags, "--data", work.folder()).seconds
         return {"rate": ours.results_of(linear_eval, run, *ours.data_flags(work))[-1]["top1"], "seconds": seconds}
 
 

@@ -143,8 +143,9 @@ def about_experiment(results: Results, experiment: Experiment, found: Sequence[C
         reasons = listed(list(dict.fromkeys(each.note for each in scores.values())))
         return [f"{subject} has no scores on {metric.title} yet: {reasons}."]
     seeds = seed_count([len(scores[label].values) for label in trained])
+    repeats = experiment.repeats()
     ranked = [*trained, *(each for each in means if each not in trained)]
-    ranking = [f"{name(label)} {means[label]:.1f}" for label in ranked if label not in experiment.repeats()]
+    ranking = [f"{name(label)} {means[label]:.1f}" for label in ranked if label not in repeats]
     comparisons = [one for one in found if one.experiment is experiment and one.metric == metric]
     sentences = [
         f"{subject}, scored on {metric.title} over {seeds}.",
@@ -152,10 +153,10 @@ def about_experiment(results: Results, experiment: Experiment, found: Sequence[C
         *verdict_sentences(comparisons, margin),
         *order_and_content(experiment, comparisons),
         *mixed_as_a_cue(results, experiment),
-        *(f"The runs of {name(label)} are those of {name(first)}." for label, first in experiment.repeats().items()),
+        *(f"The runs of {name(label)} are those of {name(first)}." for label, first in repeats.items()),
         *beyond_the_diet(results, experiment),
     ]
-    compared = {label for one in comparisons for label in one.pair} | set(experiment.repeats())
+    compared = {label for one in comparisons for label in one.pair} | set(repeats)
     if alone := [name(label) for label in trained if label not in compared and len(trained) > 1]:
         sentences.append(f"Not compared with any other, for lack of a like condition: {listed(alone)}.")
     if metric.is_accuracy and means.get(UNTRAINED, -1) >= means[trained[0]]:
